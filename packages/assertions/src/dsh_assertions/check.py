@@ -1,0 +1,119 @@
+"""The shape that all checks share.
+
+A *check* is one assertion with its config. It holds one or more *rules*, and each rule is
+passed, failed, or undecided when the evidence cannot tell. An undecided rule never passes.
+"""
+
+import json
+import re
+from abc import abstractmethod
+from typing import Annotated, ClassVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from .trace import Record, ToolCall, Trace
+from .workspace import Workspace
+
+_SHOWN_ITEMS = 8
+_SHOWN_CHARACTERS = 160
+
+
+class Rule(Record):
+    metric: str
+    passed: bool | None
+    reason: str
+    """What was seen."""
+
+    def __str__(self) -> str:
+        return f"{self.metric}: {'undecided: ' if self.passed is None else ''}{self.reason}"
+
+
+class Verdict(Record):
+    """The result of one check."""
+
+    rules: list[Rule] = []
+    counts: dict[str, float] = {}
+    warnings: list[str] = []
+
+    @property
+    def passed(self) -> bool:
+        return all(rule.passed for rule in self.rules)
+
+    @property
+    def undecided(self) -> list[Rule]:
+        return [rule for rule in self.rules if rule.passed is None]
+
+    @property
+    def score(self) -> float:
+        """The share of rules that hold."""
+        return sum(bool(rule.passed) for rule in self.rules) / len(self.rules) if self.rules else 1
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        decided = {rule.metric: int(rule.passed) for rule in self.rules if rule.passed is not None}
+        return {**decided, **self.counts}
+
+    @property
+    def reason(self) -> str:
+        broken = [str(rule) for rule in self.rules if not rule.passed]
+        counted = [f"{name} = {count:g}" for name, count in self.counts.items()]
+        return "; ".join(broken or counted or [rule.reason for rule in self.rules])
+
+
+class Config(BaseModel):
+    """Written by a person, so an unknown key is an error."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        populate_by_name=True,
+        serialize_by_alias=True,
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+    )
+
+
+class Check(Config):
+    type: ClassVar[str]
+    """The assertion type in a dataset."""
+    needs_workspace: ClassVar[bool] = False
+
+    @abstractmethod
+    def evaluate(self, trace: Trace, workspace: Workspace | None = None) -> Verdict: ...
+
+    @property
+    def key(self) -> str:
+        """Equal for checks of the same type and config."""
+        config = self.model_dump(mode="json", exclude_defaults=True)
+        return f"{self.type} {json.dumps(config, sort_keys=True)}"
+
+
+def _compilable(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"not a valid regular expression: {error}") from error
+    return pattern
+
+
+def one_or_many(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+Text = Annotated[str, Field(min_length=1)]
+Regex = Annotated[Text, AfterValidator(_compilable)]
+Texts = Annotated[list[Text], BeforeValidator(one_or_many, json_schema_input_type=list[str] | str)]
+
+
+def shorten(text: str, limit: int = _SHOWN_CHARACTERS) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}…"
+
+
+def listing(items: list[str], empty: str = "none") -> str:
+    more = f" and {len(items) - _SHOWN_ITEMS} more" if len(items) > _SHOWN_ITEMS else ""
+    return ", ".join(items[:_SHOWN_ITEMS]) + more if items else empty
+
+
+def describe(call: ToolCall) -> str:
+    return f"{call.name}({shorten(json.dumps(call.arguments, ensure_ascii=False))})"

@@ -1,0 +1,100 @@
+"""`executionHealth`: did the run itself go well?"""
+
+from typing import ClassVar
+
+from .check import Check, Config, Rule, Texts, Verdict, describe, listing, shorten
+from .matching import name_matches
+from .trace import Session, Trace, Turn
+from .workspace import Workspace
+
+
+class SubagentAllowance(Config):
+    """Excuses the subagents that match every field given."""
+
+    session_id: str | None = None
+    stop_reason: str | None = None
+
+    def covers(self, session: Session) -> bool:
+        same_session = self.session_id in (None, session.id)
+        return same_session and self.stop_reason in (None, session.stop_reason)
+
+
+class ExecutionHealth(Check):
+    """The root completed, each call has a result, none failed, and each subagent ended well."""
+
+    type: ClassVar[str] = "executionHealth"
+
+    allow_tool_errors: Texts = []
+    allow_subagent_failures: list[SubagentAllowance] = []
+
+    def evaluate(self, trace: Trace, workspace: Workspace | None = None) -> Verdict:
+        findings = {
+            "rootCompleted": _root_completed(trace),
+            "pairedTools": _paired_tools(trace),
+            "toolErrors": self._tool_errors(trace),
+            "subagents": self._subagents(trace),
+        }
+        return Verdict(
+            rules=[
+                Rule(metric=f"dsh.health.{name}", passed=passed, reason=reason)
+                for name, (passed, reason) in findings.items()
+            ]
+        )
+
+    def _tool_errors(self, trace: Trace) -> tuple[bool | None, str]:
+        results = [
+            (call, call.result)
+            for call in trace.calls()
+            if call.result
+            and not any(name_matches(name, call.name) for name in self.allow_tool_errors)
+        ]
+        failed = [
+            f"{describe(call)} failed: {shorten(r.text)}" for call, r in results if r.is_error
+        ]
+        if failed:
+            return False, listing(failed)
+        if unknown := [call.name for call, result in results if result.is_error is None]:
+            return None, f"the trace does not say whether these calls failed: {listing(unknown)}"
+        return True, "no tool call failed"
+
+    def _subagents(self, trace: Trace) -> tuple[bool | None, str]:
+        subagents = [
+            session
+            for session in trace.sessions[1:]
+            if not any(allowance.covers(session) for allowance in self.allow_subagent_failures)
+        ]
+        failed = [
+            f"subagent {session.id} has status {session.status} and stop reason "
+            f"{session.stop_reason or 'none'}"
+            for session in subagents
+            if session.status and (session.status, session.stop_reason) != ("ok", "completed")
+        ]
+        if failed:
+            return False, listing(failed)
+        if not trace.complete_tree or any(session.status is None for session in subagents):
+            return None, "the trace does not say how every subagent ended"
+        return True, "every subagent completed"
+
+
+def _root_completed(trace: Trace) -> tuple[bool | None, str]:
+    turns = trace.root.turns
+    if trace.limit:
+        return False, trace.limit
+    if not turns:
+        return False, "the root session has no turn"
+    for number, turn in enumerate(turns, 1):
+        if turn.outcome not in ("completed", None):
+            return False, f"turn {number} ended as {_ending(turn)}"
+    if any(turn.outcome is None for turn in turns):
+        return None, "the trace does not say how every turn ended"
+    return True, "the root session completed"
+
+
+def _ending(turn: Turn) -> str:
+    return f"{turn.error.code}: {shorten(turn.error.message)}" if turn.error else str(turn.outcome)
+
+
+def _paired_tools(trace: Trace) -> tuple[bool, str]:
+    if unanswered := [describe(call) for call in trace.calls() if call.result is None]:
+        return False, f"no result for {listing(unanswered)}"
+    return True, "every call has a result"

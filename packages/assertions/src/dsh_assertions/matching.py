@@ -1,0 +1,87 @@
+"""Matching of tool names, arguments and paths. `None` means that a masked value decides it."""
+
+import re
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from json import dumps
+
+from pydantic import JsonValue
+
+from .trace import MASK
+
+
+def spellings(tool: str) -> list[str]:
+    """A tool's full name and, for `mcp__server__name`, its bare name."""
+    parts = tool.split("__", 2)
+    return [tool, parts[2]] if len(parts) == 3 and parts[0] == "mcp" else [tool]
+
+
+def name_matches(pattern: str, tool: str) -> bool:
+    return any(fnmatchcase(name, pattern) for name in spellings(tool))
+
+
+def all_of(answers: Iterable[bool | None]) -> bool | None:
+    seen = set(answers)
+    return False if False in seen else None if None in seen else True
+
+
+def any_of(answers: Iterable[bool | None]) -> bool | None:
+    seen = set(answers)
+    return True if True in seen else None if None in seen else False
+
+
+def holds(actual: JsonValue, expected: JsonValue, *, masked: bool = False) -> bool | None:
+    """Objects match by recursive subset, lists and scalars by JSON equality."""
+    return _compare(actual, expected, masked, subset=True)
+
+
+def _compare(actual: JsonValue, expected: JsonValue, masked: bool, subset: bool) -> bool | None:
+    if masked and isinstance(actual, str) and MASK in actual:
+        head, *_, tail = actual.split(MASK)
+        fits = isinstance(expected, str) and expected.startswith(head) and expected.endswith(tail)
+        return None if fits or actual == MASK else False
+    if isinstance(actual, dict) and isinstance(expected, dict):
+        if masked and any(MASK in key for key in actual):
+            return None
+        if not (expected.keys() <= actual.keys() if subset else expected.keys() == actual.keys()):
+            return False
+        return all_of(_compare(actual[key], expected[key], masked, subset) for key in expected)
+    if isinstance(actual, list) and isinstance(expected, list):
+        if len(actual) != len(expected):
+            return False
+        return all_of(_compare(a, e, masked, False) for a, e in zip(actual, expected, strict=True))
+    return isinstance(actual, bool) == isinstance(expected, bool) and actual == expected
+
+
+def searches(
+    arguments: JsonValue, patterns: Mapping[str, str], *, masked: bool = False
+) -> bool | None:
+    """Whether each regex is found in its argument. What is not text is searched as JSON."""
+
+    def found(name: str, pattern: str) -> bool | None:
+        if not isinstance(arguments, dict) or name not in arguments:
+            return False
+        value = arguments[name]
+        text = value if isinstance(value, str) else dumps(value, ensure_ascii=False)
+        return None if masked and MASK in text else re.search(pattern, text) is not None
+
+    return all_of(found(name, pattern) for name, pattern in patterns.items())
+
+
+def path_matches(glob: str, path: str) -> bool:
+    """`*` stays within a folder, `**` crosses folders, and a folder stands for all it holds."""
+    if path == glob or path.startswith(f"{glob}/"):
+        return True  # Names such as `app/[id].tsx` mean themselves too.
+    return _parts_match(tuple(glob.split("/")), tuple(path.split("/")))
+
+
+@lru_cache(maxsize=4096)
+def _parts_match(glob: tuple[str, ...], path: tuple[str, ...]) -> bool:
+    if not glob:
+        return True
+    if not path:
+        return False
+    if glob[0] == "**":
+        return _parts_match(glob[1:], path) or _parts_match(glob, path[1:])
+    return fnmatchcase(path[0], glob[0]) and _parts_match(glob[1:], path[1:])

@@ -1,0 +1,158 @@
+"""What an agent did in one trial.
+
+A *trace* is a tree of *sessions*: the root, and one for each subagent. A session is a list of
+*turns*, each started by some input. A turn is a list of *steps*, and a step is one model reply
+with the tool calls it asked for. `None` always means that the source could not tell.
+"""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, computed_field
+from pydantic.alias_generators import to_camel
+
+Scope = Literal["root", "tree"]
+
+MASK = "[masked]"
+"""Stands where a secret was taken out of a stored trace."""
+
+
+class Record(BaseModel):
+    """Stored data: camelCase on disk, and tolerant of fields that a later release adds."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel, populate_by_name=True, serialize_by_alias=True, defer_build=True
+    )
+
+
+class Usage(Record):
+    """Token counts. `input` includes `cached`, and `output` includes reasoning."""
+
+    input: int = 0
+    cached: int = 0
+    output: int = 0
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def total(self) -> int:
+        return self.input + self.output
+
+    @classmethod
+    def sum(cls, usages: Iterable["Usage | None"]) -> "Usage | None":
+        known = [usage for usage in usages if usage is not None]
+        if not known:
+            return None
+        return cls(
+            input=sum(usage.input for usage in known),
+            cached=sum(usage.cached for usage in known),
+            output=sum(usage.output for usage in known),
+        )
+
+
+class ToolResult(Record):
+    text: str = ""
+    is_error: bool | None = None
+    code: str | None = None
+    time: float | None = None
+
+
+class ToolCall(Record):
+    """One call. `arguments` is the raw text where the model did not write valid JSON."""
+
+    id: str = ""
+    name: str
+    arguments: JsonValue = Field(default_factory=dict)
+    masked: bool = False
+    """Whether part of `arguments` was replaced by `MASK`."""
+    result: ToolResult | None = None
+    time: float | None = None
+
+
+class ModelError(Record):
+    code: str
+    message: str = ""
+
+
+class Step(Record):
+    text: str = ""
+    calls: list[ToolCall] = []
+    replied: bool = True
+    """False when the model never completed this reply."""
+    ended: bool = True
+    failed_attempts: list[ModelError] = []
+    usage: Usage | None = None
+    start: float | None = None
+    end: float | None = None
+
+
+class Message(Record):
+    """Input to a turn. `source` is "user", or what else woke the agent."""
+
+    text: str
+    source: str = "user"
+
+
+class Turn(Record):
+    inputs: list[Message] = []
+    steps: list[Step] = []
+    outcome: str | None = None
+    """"completed", "unfinished", or why the turn was cut off."""
+    error: ModelError | None = None
+
+
+class Session(Record):
+    id: str = "root"
+    parent_id: str | None = None
+    turns: list[Turn] = []
+    tools: list[str] | None = None
+    """The tools that the model was offered."""
+    status: str | None = None
+    """For a subagent: "ok", "error", or "running" if it never ended."""
+    stop_reason: str | None = None
+    hooks: list[str] = []
+    """What DSH's own hooks reported."""
+    overhead: Usage | None = None
+    """Tokens spent outside any reply, such as on compacting the context."""
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for turn in self.turns for step in turn.steps]
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [call for step in self.steps for call in step.calls]
+
+    @property
+    def answer(self) -> str:
+        return next((step.text for step in reversed(self.steps) if step.replied), "")
+
+
+class Trace(Record):
+    sessions: list[Session] = Field(min_length=1)
+    """The root first, then subagents in the order they started."""
+    complete_tree: bool = True
+    """False when the source mentions subagents whose sessions it does not hold."""
+    limit: str | None = None
+    """Which limit stopped the trial, as a sentence."""
+
+    @property
+    def root(self) -> Session:
+        return self.sessions[0]
+
+    @property
+    def answer(self) -> str:
+        return self.root.answer
+
+    @property
+    def usage(self) -> Usage | None:
+        replies = [step.usage for session in self.sessions for step in session.steps]
+        return Usage.sum([*replies, *(session.overhead for session in self.sessions)])
+
+    def within(self, scope: Scope) -> list[Session]:
+        return self.sessions if scope == "tree" else self.sessions[:1]
+
+    def calls(self, scope: Scope = "tree") -> list[ToolCall]:
+        return [call for session in self.within(scope) for call in session.calls]
+
+    def children(self, parent: Session) -> list[Session]:
+        return [session for session in self.sessions[1:] if session.parent_id == parent.id]
