@@ -1,0 +1,153 @@
+"""Checks the statistics on simulated agents whose true pass rates are known.
+
+Prints Markdown tables, and exits 1 if false alarms are too common or an interval covers too rarely.
+Each comparison draws a new suite, so the truth is the mean of the population the cases come from.
+"""
+
+import argparse
+import random
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import sqrt
+
+from dsh_evals.stats import Interval, Outcomes, check_regression, pass_rates
+
+SIZES = (10, 30, 100)
+# Trials per case, before and after.
+REPEATS = ((1, 1), (3, 3), (5, 5), (10, 10), (1, 5))
+BREAK_CHANCE = 0.2
+MOST_FALSE_ALARMS = 0.05
+LEAST_COVERAGE = 0.93
+
+
+@dataclass(frozen=True)
+class Population:
+    """Where the pass probabilities of a suite's cases come from."""
+
+    name: str
+    mean: float
+    draw: Callable[[random.Random], float]
+
+
+POPULATIONS = (
+    Population("coin", 0.5, lambda _: 0.5),
+    Population("mixed", 2 / 3, lambda generator: generator.betavariate(2, 1)),
+    Population("steady", 0.8, lambda generator: generator.betavariate(0.4, 0.1)),
+)
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Shares of the simulated comparisons."""
+
+    different: float
+    worse: float
+    tripped: float
+    rate_covered: float
+    difference_covered: float
+
+
+def simulate(
+    population: Population,
+    cases: int,
+    repeats: tuple[int, int],
+    rounds: int,
+    break_chance: float = 0.0,
+) -> Figures:
+    """Compare an agent with a copy in which each case, with `break_chance`, can no longer pass."""
+    generator = random.Random(f"{population.name} {cases} {repeats} {break_chance}")
+
+    def run(chances: Sequence[float], trials: int) -> Outcomes:
+        return {
+            str(case): [generator.random() < chance for _ in range(trials)]
+            for case, chance in enumerate(chances)
+        }
+
+    different = worse = tripped = rate_covered = difference_covered = 0
+    for _ in range(rounds):
+        chances = [population.draw(generator) for _ in range(cases)]
+        changed = [0.0 if generator.random() < break_chance else chance for chance in chances]
+        before, after = run(chances, repeats[0]), run(changed, repeats[1])
+        gate = check_regression(before, after)
+        different += gate.paired.verdict != "undecided"
+        worse += gate.paired.verdict == "worse"
+        tripped += not gate.holds
+        rate = population.mean * (1 - break_chance)
+        rate_covered += covers(pass_rates(after, repeats=1).interval, rate)
+        difference_covered += covers(gate.paired.interval, rate - population.mean)
+    counts = (different, worse, tripped, rate_covered, difference_covered)
+    return Figures(*(count / rounds for count in counts))
+
+
+def covers(interval: Interval | None, truth: float) -> bool:
+    return interval is not None and interval[0] <= truth <= interval[1]
+
+
+def broken_bounds(equal: Figures, changed: Figures, rounds: int) -> list[str]:
+    """What is out of bounds by more than three standard errors of the simulation itself."""
+    slack = 3 * sqrt(0.05 * 0.95 / rounds)
+    alarms = {"called different": equal.different, "gate tripped": equal.tripped}
+    coverage = {
+        "pass rate covered": equal.rate_covered,
+        "zero difference covered": equal.difference_covered,
+        "real difference covered": changed.difference_covered,
+    }
+    return [
+        *(f"{name} {x:.1%}" for name, x in alarms.items() if x > MOST_FALSE_ALARMS + slack),
+        *(f"{name} {x:.1%}" for name, x in coverage.items() if x < LEAST_COVERAGE - slack),
+    ]
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print(f"{title}\n")
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(row)} |")
+    print()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=1000, help="comparisons per figure")
+    rounds: int = parser.parse_args().rounds
+    if rounds < 1:
+        parser.error("--rounds must be at least 1")
+
+    equal_rows, changed_rows, problems = [], [], []
+    for cases, repeats in product(SIZES, REPEATS):
+        label = [str(cases), " then ".join(map(str, dict.fromkeys(repeats)))]
+        equal = [simulate(each, cases, repeats, rounds) for each in POPULATIONS]
+        changed = [simulate(each, cases, repeats, rounds, BREAK_CHANCE) for each in POPULATIONS]
+        equal_rows.append(
+            label + cells(equal, "different", "tripped", "rate_covered", "difference_covered")
+        )
+        changed_rows.append(label + cells(changed, "worse", "tripped", "difference_covered"))
+        for population, same, other in zip(POPULATIONS, equal, changed, strict=True):
+            where = f"{population.name}, {cases} cases, repeats {label[1]}"
+            problems += [f"{where}: {problem}" for problem in broken_bounds(same, other, rounds)]
+
+    names = " / ".join(population.name for population in POPULATIONS)
+    print(f"Percent of {rounds} comparisons, as {names}.\n")
+    setup = ["Cases", "Repeats"]
+    print_table(
+        "Two equal agents:",
+        [*setup, "Called different", "Gate tripped", "Pass rate covered", "Difference covered"],
+        equal_rows,
+    )
+    print_table(
+        f"A change that breaks each case with a chance of {BREAK_CHANCE:.0%}:",
+        [*setup, "Called worse", "Gate tripped", "Difference covered"],
+        changed_rows,
+    )
+    for problem in problems:
+        print(f"Out of bounds: {problem}", file=sys.stderr)
+    return 1 if problems else 0
+
+
+def cells(figures: Sequence[Figures], *fields: str) -> list[str]:
+    return [" / ".join(f"{100 * getattr(x, field):.1f}" for x in figures) for field in fields]
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,26 @@
+"""A short form of benchmarks/simulation.py, on the smallest suites, where methods fail first."""
+
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+SCRIPT = Path(__file__).parents[2] / "benchmarks" / "simulation.py"
+simulation = SimpleNamespace(**runpy.run_path(str(SCRIPT)))
+ROUNDS = 250
+
+
+@pytest.mark.parametrize("population", simulation.POPULATIONS, ids=lambda each: each.name)
+@pytest.mark.parametrize("repeats", [1, 5])
+def test_false_alarms_are_rare_and_intervals_cover(population, repeats):
+    setup = (population, 10, (repeats, repeats), ROUNDS)
+    equal = simulation.simulate(*setup)
+    changed = simulation.simulate(*setup, simulation.BREAK_CHANCE)
+    assert simulation.broken_bounds(equal, changed, ROUNDS) == []
+    assert changed.tripped >= equal.tripped
+
+
+def test_figures_out_of_bounds_are_named():
+    bad = simulation.Figures(0.2, 0.2, 0.2, 0.8, 0.8)
+    assert len(simulation.broken_bounds(bad, bad, ROUNDS)) == 5
