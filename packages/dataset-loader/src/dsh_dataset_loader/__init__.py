@@ -1,0 +1,26 @@
+"""Turns a tree of YAML files into validated cases.
+
+A *case* is one task for an agent, and a *domain* is a named group of cases with shared defaults.
+"""
+
+from .assertion import Assertion
+from .case import Case
+from .entries import CaseEntry, DefaultsFile
+from .faults import DatasetError, Fault
+from .loader import Domain, load_datasets
+from .reference import ReferenceCall, Reply
+from .validation import read_model
+
+__all__ = [
+    "Assertion",
+    "Case",
+    "CaseEntry",
+    "DatasetError",
+    "DefaultsFile",
+    "Domain",
+    "Fault",
+    "ReferenceCall",
+    "Reply",
+    "load_datasets",
+    "read_model",
+]

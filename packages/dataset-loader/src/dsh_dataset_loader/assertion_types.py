@@ -1,0 +1,56 @@
+"""The assertion types that a dataset may use: ours, and those of promptfoo 0.126."""
+
+OWN_TYPES = ("executionHealth", "toolBehavior", "rootMetrics", "files", "command")
+OLDER_NAMES = OWN_TYPES[:3]
+"""Also written as `type: javascript` with `value: file://…/assertions.js:<name>`."""
+
+JUDGED = frozenset(
+    "llm-rubric g-eval factuality model-graded-closedqa model-graded-factuality select-best"
+    " context-faithfulness context-recall context-relevance conversation-relevance"
+    " trajectory:goal-success".split()
+)
+"""Graded by a text model: the judge, unless the assertion names a provider."""
+
+OTHER_MODEL = frozenset(
+    "similar similar:cosine similar:dot similar:euclidean answer-relevance moderation classifier"
+    " search-rubric agent-rubric pi".split()
+)
+"""Graded by a kind of model that the judge cannot stand in for."""
+
+TRACED = frozenset(
+    "trajectory:goal-success trajectory:tool-args-match trajectory:step-count"
+    " trajectory:tool-sequence trajectory:tool-used trace-error-spans trace-span-count"
+    " trace-span-duration".split()
+)
+"""Read the trial as spans."""
+
+SCRIPTED = frozenset({"javascript", "python", "ruby"})
+COMPARING = frozenset({"select-best", "max-score"})
+
+NEEDS_LIST = frozenset({"contains-all", "contains-any", "icontains-all", "icontains-any"})
+NEEDS_TEXT = frozenset({"contains", "icontains", "regex", "starts-with"})
+NEEDS_VALUE = (
+    NEEDS_LIST
+    | NEEDS_TEXT
+    | SCRIPTED
+    | TRACED - {"trace-error-spans"}
+    | frozenset(
+        "equals bleu gleu meteor rouge-l rouge-n rouge-s levenshtein finish-reason tool-call-f1"
+        " skill-used webhook word-count g-eval factuality model-graded-closedqa"
+        " model-graded-factuality context-recall select-best similar similar:cosine similar:dot"
+        " similar:euclidean search-rubric pi".split()
+    )
+)
+NEEDS_THRESHOLD = frozenset({"cost", "latency"})
+
+_WITHOUT_VALUE = frozenset(
+    "contains-html contains-json contains-sql contains-xml guardrails is-html is-json is-refusal"
+    " is-sql is-xml is-valid-function-call is-valid-openai-function-call"
+    " is-valid-openai-tools-call perplexity perplexity-score".split()
+)
+_INVERTIBLE = (
+    JUDGED | OTHER_MODEL | TRACED | NEEDS_VALUE | NEEDS_THRESHOLD | _WITHOUT_VALUE
+) - COMPARING
+ALL_TYPES = frozenset(
+    {*OWN_TYPES, *COMPARING, *_INVERTIBLE, *(f"not-{name}" for name in _INVERTIBLE), "assert-set"}
+)

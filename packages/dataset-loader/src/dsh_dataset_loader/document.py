@@ -1,0 +1,206 @@
+"""Reads a YAML file into plain data that remembers its lines.
+
+The data is built straight from the parser's events. That is faster than PyYAML's own
+constructor, and it lets the limits stop a file before it has used up memory or the stack.
+"""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from .faults import DatasetError, Fault
+from .scalars import resolve
+
+MAX_BYTES = 32 * 2**20
+MAX_DEPTH = 64
+MAX_ALIAS_EXPANSION = 64 * 2**20
+"""What a file's aliases may add to it, counting a value as its characters plus 32."""
+
+_VALUE_COST = 32
+_CORE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
+_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+
+Key = str | int
+
+
+@dataclass
+class Document:
+    file: Path
+    roots: list[Any] = field(default_factory=list)
+    """One value for each `---` section that is not empty."""
+    faults: list[Fault] = field(default_factory=list)
+    """Faults that did not stop the reading."""
+    lines: dict[int, dict[Key, int]] = field(default_factory=dict)
+    """For the `id` of each list and mapping, the line of each of its entries."""
+    discarded: list[Any] = field(default_factory=list)
+    """Values that `roots` does not hold, kept alive so that no other value takes their `id`."""
+
+    @property
+    def top(self) -> "Place":
+        return Place(self, self.roots, 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A value in a document, and where it stands."""
+
+    document: Document
+    value: Any
+    line: int
+
+    def at(self, *path: Key) -> "Place":
+        """Follow `path` as far as it exists."""
+        value, line = self.value, self.line
+        for key in path:
+            lines = self.document.lines.get(id(value), {})
+            if key not in lines:
+                return Place(self.document, None, line)
+            value, line = value[key], lines[key]
+        return Place(self.document, value, line)
+
+    def fault(self, message: str) -> Fault:
+        return Fault(self.document.file, self.line, message)
+
+
+def read_document(file: Path) -> Document:
+    """Raises `DatasetError` when the file cannot be read or parsed, or is past a limit."""
+    document = Document(file)
+    line = None
+    try:
+        if file.stat().st_size > MAX_BYTES:
+            raise _RefusedError(f"the file is larger than {MAX_BYTES >> 20} MiB; split it")
+        _Builder(document, file.read_bytes()).build()
+    except OSError as error:
+        message = f"cannot read the file: {error.strerror}"
+    except yaml.reader.ReaderError as error:
+        message = f"cannot read the text ({error.reason}); save the file as UTF-8"
+    except yaml.MarkedYAMLError as error:
+        line, message = _syntax_fault(error)
+    except _RefusedError as error:
+        line, message = error.line, str(error)
+    else:
+        return document
+    raise DatasetError([*document.faults, Fault(file, line, message)])
+
+
+def _syntax_fault(error: yaml.MarkedYAMLError) -> tuple[int | None, str]:
+    unclosed = "end of stream" in (error.problem or "")
+    mark = error.context_mark if unclosed and error.context_mark else error.problem_mark
+    problem = ", ".join(part for part in (error.context, error.problem) if part)
+    hint = "indent with spaces, and quote text that holds `: ` or starts with a symbol"
+    return mark.line + 1 if mark else None, f"invalid YAML ({problem}); {hint}"
+
+
+class _RefusedError(Exception):
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+class _Builder:
+    def __init__(self, document: Document, source: bytes) -> None:
+        self._document = document
+        self._next: Any = _LOADER(source).get_event
+        # Each anchor's value, its size, and how deep it reaches below itself.
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        self._size = self._expansion = self._deepest = 0
+
+    def build(self) -> None:
+        roots = self._document.roots
+        lines = self._document.lines[id(roots)] = {}
+        while type(event := self._next()) is not yaml.StreamEndEvent:
+            if isinstance(event, yaml.NodeEvent) and (root := self._node(event, 0)) is not None:
+                lines[len(roots)] = _line(event)
+                roots.append(root)
+
+    def _node(self, event: Any, depth: int) -> Any:
+        if event.anchor is None:
+            return self._value(event, depth)
+        if type(event) is yaml.AliasEvent:
+            return self._alias(event, depth)
+        size, deepest, self._deepest = self._size, self._deepest, depth
+        value = self._value(event, depth)
+        self._anchors[event.anchor] = (value, self._size - size, self._deepest - depth)
+        self._deepest = max(deepest, self._deepest)
+        return value
+
+    def _value(self, event: Any, depth: int) -> Any:
+        kind = type(event)
+        if event.tag is not None and not event.tag.startswith("tag:yaml.org,2002:"):
+            self._fault(event, f"`{event.tag}` is read as a YAML tag; put the text in quotes")
+        if kind is yaml.ScalarEvent:
+            self._size += len(event.value) + _VALUE_COST
+            if not (event.implicit[0] or event.tag in _CORE_TAGS):
+                return event.value
+            value = resolve(event.value)
+            if type(value) is float and not math.isfinite(value):
+                self._fault(event, f"{event.value} is not a finite number; quote it if it is text")
+            return value
+        self._size += _VALUE_COST
+        self._reach(depth + 1, event)
+        if kind is yaml.MappingStartEvent:
+            return self._mapping(depth + 1)
+        return self._sequence(depth + 1)
+
+    def _reach(self, depth: int, event: Any) -> None:
+        if depth > self._deepest:
+            self._deepest = depth
+            if depth > MAX_DEPTH:
+                raise _RefusedError(f"nested more than {MAX_DEPTH} deep; flatten it", _line(event))
+
+    def _alias(self, event: Any, depth: int) -> Any:
+        if event.anchor not in self._anchors:
+            hint = "define the anchor first, or quote text that starts with `*`"
+            raise _RefusedError(f"unknown alias `*{event.anchor}`; {hint}", _line(event))
+        value, size, height = self._anchors[event.anchor]
+        self._reach(depth + height, event)
+        self._size += size
+        self._expansion += size
+        if self._expansion > MAX_ALIAS_EXPANSION:
+            message = f"aliases expand past {MAX_ALIAS_EXPANSION >> 20} MiB; use fewer of them"
+            raise _RefusedError(message, _line(event))
+        return value
+
+    def _sequence(self, depth: int) -> list[Any]:
+        items: list[Any] = []
+        lines = self._document.lines[id(items)] = {}
+        while type(event := self._next()) is not yaml.SequenceEndEvent:
+            lines[len(items)] = _line(event)
+            items.append(self._node(event, depth))
+        return items
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        entries: dict[str, Any] = {}
+        lines = self._document.lines[id(entries)] = {}
+        merges = []
+        while type(event := self._next()) is not yaml.MappingEndEvent:
+            if type(event) is not yaml.ScalarEvent:
+                hint = "put text that starts with `{{` or `[` in quotes"
+                raise _RefusedError(f"a key must be plain text; {hint}", _line(event))
+            key, value = event.value, self._node(self._next(), depth)
+            self._size += len(key)
+            if key == "<<" and event.implicit[0]:
+                merges.append((event, value))
+                self._document.discarded.append(value)
+            elif key in entries:
+                self._fault(event, f"duplicate key `{key}`, first on line {lines[key]}; keep one")
+                self._document.discarded.append(value)
+            else:
+                entries[key], lines[key] = value, _line(event)
+        for event, value in merges:
+            for source in value if isinstance(value, list) else [value]:
+                if not isinstance(source, dict):
+                    raise _RefusedError("`<<` takes a mapping or a list of them", _line(event))
+                for key in [key for key in source if key not in entries]:
+                    entries[key], lines[key] = source[key], self._document.lines[id(source)][key]
+        return entries
+
+    def _fault(self, event: Any, message: str) -> None:
+        self._document.faults.append(Fault(self._document.file, _line(event), message))
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1

@@ -1,0 +1,102 @@
+"""Cases as promptfoo tests, and a test generator for a plain promptfoo config.
+
+Put `from dsh_dataset_loader.promptfoo import generate_tests` in a file beside the config, and
+name it under `tests`.
+"""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from .assertion import Assertion, script_path
+from .case import Case
+from .faults import suggest
+from .fields import Strict
+from .loader import load_datasets
+
+# What promptfoo would read as a template, a reference to load, or a newline to drop.
+_ACTIVE = re.compile(r"\{(?=[{%#]|\n\Z)|#(?=\})|%(?=\})|\A(?:f(?=ile:)|p(?=ackage:))|\n\Z")
+
+Json = dict[str, Any]
+
+
+def literal(value: Any) -> Any:
+    """Escape a text, or each text in a list, so that promptfoo renders it back unchanged."""
+    if isinstance(value, list):
+        return [literal(item) if isinstance(item, str) else item for item in value]
+    if isinstance(value, str):
+        return _ACTIVE.sub(lambda found: f"{{{{ {json.dumps(found[0])} }}}}", value)
+    return value
+
+
+def native_assertion(assertion: Assertion) -> Json:
+    """One of promptfoo's own assertions, with its value kept literal."""
+    written = assertion.model_dump(exclude_none=True)
+    if "value" in written and not script_path(assertion.value):
+        written["value"] = literal(assertion.value)
+    return written
+
+
+def to_test(case: Case, translate: Callable[[Assertion], Json]) -> Json:
+    """`translate` writes each assertion that is not an `assert-set`."""
+
+    def written(assertion: Assertion) -> Json:
+        if not assertion.members:
+            return translate(assertion)
+        return native_assertion(assertion) | {"assert": list(map(translate, assertion.members))}
+
+    options = case.options.model_dump(exclude_defaults=True, exclude={"prefix", "suffix"})
+    test = {
+        "description": case.description,
+        "vars": {name: literal(v) if isinstance(v, str) else v for name, v in case.vars.items()},
+        "metadata": dict(case.metadata),
+        "assert": [written(assertion) for assertion in case.assertions],
+        "options": options | {"disableVarExpansion": True},
+    }
+    return test if case.threshold is None else test | {"threshold": case.threshold}
+
+
+class _GeneratorConfig(Strict):
+    datasets: Path = Path("datasets")
+    domains: list[str] = []
+    checks: str = "dsh_checks.py"
+    """The file that imports `dsh_assertions.promptfoo`."""
+
+
+def generate_tests(config: Mapping[str, Any] | None = None) -> list[Json]:
+    """promptfoo's entry point. Paths in `config` are relative to the working directory."""
+    settings = _GeneratorConfig.model_validate(config or {})
+    domains = {domain.name: domain for domain in load_datasets(settings.datasets)}
+    for name in settings.domains:
+        if name not in domains:
+            raise ValueError(f"unknown domain `{name}`; {suggest(name, domains)}")
+    checks = Path(settings.checks.removeprefix("file://")).absolute()
+
+    def translate(assertion: Assertion) -> Json:
+        written = native_assertion(assertion)
+        if assertion.is_ours:
+            written |= {"type": "python", "value": f"file://{checks}:{assertion.type}"}
+        return written
+
+    tests = []
+    for case in (case for name in settings.domains or domains for case in domains[name].cases):
+        test = to_test(case, translate)
+        test["metadata"]["dsh"] = _task(case)
+        tests.append(test)
+    return tests
+
+
+def _task(case: Case) -> str:
+    """What dsh-provider needs beyond the prompt, as JSON in which promptfoo finds no template."""
+    task = json.dumps(
+        {
+            "followUps": case.follow_ups,
+            "caseDir": str(case.file.parent),
+            "workspace": case.workspace.model_dump(mode="json"),
+            "limits": case.limits.model_dump(exclude_none=True),
+            **case.runtime.model_dump(mode="json"),
+        }
+    )
+    return task.replace("{{", "\\u007b\\u007b")
