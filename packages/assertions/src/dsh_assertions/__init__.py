@@ -4,6 +4,7 @@ from .check import Check, Rule, Verdict
 from .command import Command
 from .counts import RootMetrics
 from .files import Files
+from .formats import from_anthropic, from_atif, from_openai, to_atif
 from .health import ExecutionHealth, SubagentAllowance
 from .integrity import peeked
 from .registry import CHECKS
@@ -37,5 +38,9 @@ __all__ = [
     "Verdict",
     "Workspace",
     "assert_trace",
+    "from_anthropic",
+    "from_atif",
+    "from_openai",
     "peeked",
+    "to_atif",
 ]

@@ -21,4 +21,5 @@ class RootMetrics(Check):
                 f"dsh.{scope}.modelCalls": sum(s.replied + len(s.failed_attempts) for s in steps),
                 f"dsh.{scope}.toolCalls": sum(len(step.calls) for step in steps),
             }
-        return Verdict(counts=counts)
+        gap = trace.gap()
+        return Verdict(counts=counts, warnings=[f"the counts may be low: {gap}"] if gap else [])

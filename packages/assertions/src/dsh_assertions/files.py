@@ -69,7 +69,8 @@ class Files(Check):
             except UnknownError as error:
                 passed, reason = None, str(error)
             except OSError as error:
-                passed, reason = False, f"{error.filename}: {error.strerror}"
+                passed = False
+                reason = f"{error.filename}: {error.strerror}" if error.filename else str(error)
             rules.append(Rule(metric=f"dsh.files.{name}", passed=passed, reason=reason))
         return Verdict(rules=rules)
 
@@ -92,7 +93,7 @@ class Files(Check):
 
 def _select(glob: str, paths: Iterable[str]) -> list[str]:
     """By-products count only for a glob that names them."""
-    named = is_byproduct(glob)
+    named = is_byproduct(glob) or glob.endswith(".pyc")
     return sorted(p for p in paths if (named or not is_byproduct(p)) and path_matches(glob, p))
 
 
@@ -117,12 +118,16 @@ def _only_changed(globs: list[str], workspace: Workspace) -> _Finding:
 
 
 def _text(path: str, workspace: Workspace) -> str:
-    return workspace.read(path).decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    return _with_lf(workspace.read(path).decode("utf-8-sig", "replace"))
+
+
+def _with_lf(text: str) -> str:
+    return text.replace("\r\n", "\n")
 
 
 def _contains(path: str, texts: list[str], workspace: Workspace) -> _Finding:
     actual = _text(path, workspace)
-    if missing := [repr(text) for text in texts if text not in actual]:
+    if missing := [repr(text) for text in texts if _with_lf(text) not in actual]:
         return False, f"{path} lacks {listing(missing)}; it holds {shorten(actual)!r}"
     return True, f"{path} contains {listing([repr(text) for text in texts])}"
 
@@ -130,7 +135,7 @@ def _contains(path: str, texts: list[str], workspace: Workspace) -> _Finding:
 def _equals(path: str, text: str, workspace: Workspace) -> _Finding:
     actual = _text(path, workspace)
     # YAML's block styles differ in the last newline, and so do editors.
-    if actual.removesuffix("\n") == text.removesuffix("\n"):
+    if actual.removesuffix("\n") == _with_lf(text).removesuffix("\n"):
         return True, f"{path} has the expected text"
     return False, f"{path} holds {shorten(actual)!r}, not {shorten(text)!r}"
 

@@ -55,7 +55,7 @@ class ExecutionHealth(Check):
             return False, listing(failed)
         if unknown := [call.name for call, result in results if result.is_error is None]:
             return None, f"the trace does not say whether these calls failed: {listing(unknown)}"
-        return True, "no tool call failed"
+        return _unless_partial(trace, "no tool call failed")
 
     def _subagents(self, trace: Trace) -> tuple[bool | None, str]:
         subagents = [
@@ -64,14 +64,14 @@ class ExecutionHealth(Check):
             if not any(allowance.covers(session) for allowance in self.allow_subagent_failures)
         ]
         failed = [
-            f"subagent {session.id} has status {session.status} and stop reason "
+            f"subagent {session.id} has status {session.status or 'none'} and stop reason "
             f"{session.stop_reason or 'none'}"
             for session in subagents
-            if session.status and (session.status, session.stop_reason) != ("ok", "completed")
+            if session.status not in ("ok", None) or session.stop_reason not in ("completed", None)
         ]
         if failed:
             return False, listing(failed)
-        if not trace.complete_tree or any(session.status is None for session in subagents):
+        if trace.gap() or any(None in (s.status, s.stop_reason) for s in subagents):
             return None, "the trace does not say how every subagent ended"
         return True, "every subagent completed"
 
@@ -80,12 +80,12 @@ def _root_completed(trace: Trace) -> tuple[bool | None, str]:
     turns = trace.root.turns
     if trace.limit:
         return False, trace.limit
-    if not turns:
+    if not turns and trace.root.complete:
         return False, "the root session has no turn"
     for number, turn in enumerate(turns, 1):
         if turn.outcome not in ("completed", None):
             return False, f"turn {number} ended as {_ending(turn)}"
-    if any(turn.outcome is None for turn in turns):
+    if not trace.root.complete or any(turn.outcome is None for turn in turns):
         return None, "the trace does not say how every turn ended"
     return True, "the root session completed"
 
@@ -94,7 +94,12 @@ def _ending(turn: Turn) -> str:
     return f"{turn.error.code}: {shorten(turn.error.message)}" if turn.error else str(turn.outcome)
 
 
-def _paired_tools(trace: Trace) -> tuple[bool, str]:
+def _paired_tools(trace: Trace) -> tuple[bool | None, str]:
     if unanswered := [describe(call) for call in trace.calls() if call.result is None]:
         return False, f"no result for {listing(unanswered)}"
-    return True, "every call has a result"
+    return _unless_partial(trace, "every call has a result")
+
+
+def _unless_partial(trace: Trace, seen: str) -> tuple[bool | None, str]:
+    gap = trace.gap()
+    return (None, f"{seen}, but {gap}") if gap else (True, seen)

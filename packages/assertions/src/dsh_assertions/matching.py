@@ -60,8 +60,10 @@ def searches(
     """Whether each regex is found in its argument. What is not text is searched as JSON."""
 
     def found(name: str, pattern: str) -> bool | None:
-        if not isinstance(arguments, dict) or name not in arguments:
-            return False
+        if not isinstance(arguments, dict):
+            return None if masked and arguments == MASK else False
+        if name not in arguments:
+            return None if masked and any(MASK in key for key in arguments) else False
         value = arguments[name]
         text = value if isinstance(value, str) else dumps(value, ensure_ascii=False)
         return None if masked and MASK in text else re.search(pattern, text) is not None

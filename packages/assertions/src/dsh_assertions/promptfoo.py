@@ -2,12 +2,16 @@
 
 Put `from dsh_assertions.promptfoo import *` in a file beside the promptfoo config, and name a
 function of it: `value: file://dsh_checks.py:toolBehavior`. The rules go in `config`.
+
+The provider's `metadata` says what the agent did, as one of `trace`, `atif`, `anthropicMessages`
+or `messages` (OpenAI's). Beside messages, `tools` may list what was on offer.
 """
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from .check import Check, Verdict
+from .formats import from_anthropic, from_atif, from_openai
 from .registry import CHECKS
 from .trace import Trace
 
@@ -17,11 +21,12 @@ _Context = Mapping[str, Any]
 
 
 def grading_result(verdict: Verdict) -> dict[str, Any]:
-    """A verdict as promptfoo's `GradingResult`."""
+    """A verdict as promptfoo's `GradingResult`, which has no field for warnings."""
+    warnings = [f"warning: {warning}" for warning in verdict.warnings]
     return {
         "pass": verdict.passed,
         "score": verdict.score,
-        "reason": verdict.reason,
+        "reason": "; ".join([verdict.reason, *warnings]),
         "namedScores": verdict.metrics,
     }
 
@@ -29,11 +34,23 @@ def grading_result(verdict: Verdict) -> dict[str, Any]:
 def _verdict(check: Check, context: _Context) -> Verdict:
     metadata = (context.get("providerResponse") or {}).get("metadata") or {}
     # dsh-provider evaluates the checks itself, while it has the workspace and the whole trace.
-    if ready := metadata.get("verdicts", {}).get(check.key):
+    if ready := (metadata.get("verdicts") or {}).get(check.key):
         return Verdict.model_validate(ready)
-    if "trace" not in metadata:
-        raise ValueError("the provider must return a dumped Trace as metadata.trace")
-    return check.evaluate(Trace.model_validate(metadata["trace"]))
+    return check.evaluate(_trace(metadata))
+
+
+def _trace(metadata: Mapping[str, Any]) -> Trace:
+    readers: dict[str, Callable[[Any], Trace]] = {
+        "trace": Trace.model_validate,
+        "atif": from_atif,
+        "anthropicMessages": lambda messages: from_anthropic(messages, metadata.get("tools")),
+        "messages": lambda messages: from_openai(messages, metadata.get("tools")),
+    }
+    for key, read in readers.items():
+        if metadata.get(key) is not None:
+            return read(metadata[key])
+    keys = ", ".join(f"metadata.{key}" for key in readers)
+    raise ValueError(f"the provider must return what the agent did as one of {keys}")
 
 
 def _entry_point(type: str) -> Callable[[object, _Context], dict[str, Any]]:

@@ -26,7 +26,7 @@ class CallPattern(Config):
 
     @model_validator(mode="after")
     def _says_something(self) -> "CallPattern":
-        if not self.contains and not self.matches:
+        if "contains" not in self.model_fields_set and not self.matches:
             raise ValueError("give `contains` or `matches`, or use `required` or `forbidden`")
         return self
 
@@ -46,7 +46,7 @@ class CallPattern(Config):
             for verb, value in (("containing", self.contains), ("matching", self.matches))
             if value
         ]
-        return f"{self.name} {' and '.join(wanted)}"
+        return f"{self.name} {' and '.join(wanted)}".rstrip()
 
 
 class ToolBehavior(Check):
@@ -71,11 +71,11 @@ class ToolBehavior(Check):
         return self
 
     def evaluate(self, trace: Trace, workspace: Workspace | None = None) -> Verdict:
-        partial = self.scope == "tree" and not trace.complete_tree
+        gap = trace.gap(self.scope)
         rules = []
         for name, passed, reason in self._findings(trace):
-            if partial and passed is name.startswith(_CEILINGS):
-                passed, reason = None, f"{reason}, but the trace lacks some subagents"
+            if gap and passed is name.startswith(_CEILINGS):
+                passed, reason = None, f"{reason}, but {gap}"
             rules.append(Rule(metric=f"dsh.tool.{self.scope}.{name}", passed=passed, reason=reason))
         misspelt, warnings = review_names(self._names(), trace)
         metric = f"dsh.tool.{self.scope}.offered"

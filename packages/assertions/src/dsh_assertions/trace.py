@@ -2,7 +2,8 @@
 
 A *trace* is a tree of *sessions*: the root, and one for each subagent. A session is a list of
 *turns*, each started by some input. A turn is a list of *steps*, and a step is one model reply
-with the tool calls it asked for. `None` always means that the source could not tell.
+with the tool calls it asked for. `None` always means that the source could not tell. Times are
+seconds since the Unix epoch.
 """
 
 from collections.abc import Iterable
@@ -113,6 +114,8 @@ class Session(Record):
     """What DSH's own hooks reported."""
     overhead: Usage | None = None
     """Tokens spent outside any reply, such as on compacting the context."""
+    complete: bool = True
+    """False when the source shows that the agent did more than these turns hold."""
 
     @property
     def steps(self) -> list[Step]:
@@ -153,6 +156,14 @@ class Trace(Record):
 
     def calls(self, scope: Scope = "tree") -> list[ToolCall]:
         return [call for session in self.within(scope) for call in session.calls]
+
+    def gap(self, scope: Scope = "tree") -> str | None:
+        """Why `calls(scope)` may not be all that the agent called."""
+        if not all(session.complete for session in self.within(scope)):
+            return "the trace lacks part of what the agent did"
+        return (
+            "the trace lacks some subagents" if scope == "tree" and not self.complete_tree else None
+        )
 
     def children(self, parent: Session) -> list[Session]:
         return [session for session in self.sessions[1:] if session.parent_id == parent.id]

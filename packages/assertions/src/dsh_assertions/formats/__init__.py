@@ -1,0 +1,12 @@
+"""Other agents' records as a `Trace`, and a `Trace` as ATIF.
+
+What a format cannot tell is left unknown. A shape that is not recognised is a `ValueError`,
+because a tool call that went unread would let a rule such as `forbidden` pass.
+"""
+
+from .anthropic import from_anthropic
+from .atif import from_atif
+from .atif_export import to_atif
+from .openai import from_openai
+
+__all__ = ["from_anthropic", "from_atif", "from_openai", "to_atif"]

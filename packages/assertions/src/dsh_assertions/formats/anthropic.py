@@ -1,0 +1,123 @@
+"""Reads the messages of Anthropic's Messages API."""
+
+import json
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from pydantic import JsonValue
+
+from ..trace import Step, ToolCall, ToolResult, Trace, Usage
+from .conversation import Conversation, read_messages
+from .parsing import Content, Part, Shape, located, parse_arguments, text_of
+
+_HINT = "this reads Anthropic messages; for OpenAI's, use from_openai"
+_CALLS = {"tool_use", "server_tool_use", "mcp_tool_use"}
+_TOOL_CHANGES = {"tool_addition", "tool_removal", "mcp_tool_listing"}
+_OTHER_BLOCKS = {
+    *("text", "image", "document", "search_result", "container_upload"),
+    *("thinking", "redacted_thinking", "compaction", "fallback"),
+}
+_OUTCOMES = {
+    "end_turn": "completed",
+    "stop_sequence": "completed",
+    "max_tokens": "max-tokens",
+    "model_context_window_exceeded": "context-window-exceeded",
+    "pause_turn": "unfinished",
+    "refusal": "refusal",
+}
+
+
+class _Use(Shape):
+    id: str
+    name: str
+    input: JsonValue
+    server_name: str | None = None
+
+
+class _Result(Shape):
+    tool_use_id: str
+    content: Content = []
+    is_error: bool | None = None
+
+
+class _ServerResult(Shape):
+    tool_use_id: str
+    content: JsonValue
+
+
+class _Usage(Shape):
+    input_tokens: int
+    output_tokens: int
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+
+
+class _Message(Shape):
+    role: Literal["user", "assistant", "system"]
+    content: Content
+    stop_reason: str | None = None
+    usage: _Usage | None = None
+
+
+def from_anthropic(messages: Iterable[object], tools: Iterable[object] | None = None) -> Trace:
+    """Read a conversation of dicts or SDK objects. `tools` are definitions or names.
+
+    A whole response `Message` may stand for an assistant message. Only then is it known how a
+    turn ended. Server tools count as calls, and an MCP call is named `mcp__server__tool`.
+    """
+    return read_messages(messages, tools, _read)
+
+
+def _read(item: dict[str, Any], conversation: Conversation) -> None:
+    if item.get("role") in (None, "tool", "function", "developer") or "content" not in item:
+        raise ValueError(f"expected `content` and the role user or assistant; {_HINT}")
+    message = _Message.model_validate(item)
+    step = None
+    if message.role == "assistant":
+        message.refuse_unread_calls(_HINT)
+        # Citations split a reply into blocks in mid-sentence.
+        step = Step(text=text_of(message.content, ""), usage=_tokens(message.usage))
+        conversation.reply(step)
+    for index, block in enumerate(message.content):
+        with located(f"content[{index}]"):
+            _read_block(block, step, conversation)
+    if message.role == "assistant":
+        conversation.stop(_OUTCOMES.get(message.stop_reason or ""))
+    elif message.role == "user" and any(block.type != "tool_result" for block in message.content):
+        conversation.hear(text_of(message.content))
+
+
+def _read_block(block: Part, step: Step | None, conversation: Conversation) -> None:
+    if block.type in _CALLS:
+        if step is None:
+            raise ValueError("only an assistant message can call tools")
+        use = _Use.model_validate(block.model_dump())
+        name = f"mcp__{use.server_name}__{use.name}" if use.server_name else use.name
+        step.calls.append(ToolCall(id=use.id, name=name, arguments=parse_arguments(use.input)))
+    elif block.type in ("tool_result", "mcp_tool_result"):
+        given = _Result.model_validate(block.model_dump())
+        # The API takes a result without `is_error` as a success.
+        result = ToolResult(text=text_of(given.content), is_error=bool(given.is_error))
+        conversation.answer(given.tool_use_id, result)
+    elif block.type.endswith("_tool_result"):
+        served = _ServerResult.model_validate(block.model_dump())
+        conversation.answer(served.tool_use_id, _server_result(served.content))
+    elif block.type in _TOOL_CHANGES:
+        conversation.session.tools = None  # The request's list is no longer the whole offer.
+    elif block.type not in _OTHER_BLOCKS:
+        raise ValueError(f"unknown block `{block.type}`; {_HINT}")
+
+
+def _server_result(content: JsonValue) -> ToolResult:
+    text = json.dumps(content, ensure_ascii=False)
+    if isinstance(content, dict) and str(content.get("type")).endswith("_error"):
+        return ToolResult(text=text, is_error=True, code=str(content.get("error_code", "")) or None)
+    return ToolResult(text=text, is_error=False)
+
+
+def _tokens(usage: _Usage | None) -> Usage | None:
+    if usage is None:
+        return None
+    cached = usage.cache_read_input_tokens or 0
+    fresh = usage.input_tokens + (usage.cache_creation_input_tokens or 0)
+    return Usage(input=fresh + cached, cached=cached, output=usage.output_tokens)

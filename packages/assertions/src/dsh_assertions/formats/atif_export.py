@@ -1,0 +1,182 @@
+"""Writes a trace as ATIF v1.8, such that `from_atif` gives the same trace back."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from typing import Any
+
+from ..trace import Record, Session, Step, ToolCall, ToolResult, Trace
+from .atif import OURS
+
+_Json = dict[str, Any]
+# The subagents that a call started, by its `id()`: the id that the model gave may be reused.
+_Spawned = dict[int, list[_Json]]
+
+
+def to_atif(
+    trace: Trace,
+    *,
+    agent_version: str,
+    model: str | None = None,
+    extra: dict[str, Any] | None = None,
+    agent_name: str = "deepseek-harness",
+) -> dict[str, Any]:
+    """One JSON-ready trajectory, with each subagent embedded in its parent's.
+
+    What ATIF has no field for is under `extra.dsh`, at each level. `extra` joins the root's.
+    A session's `final_metrics` include its subagents.
+    """
+    if extra and OURS in extra:
+        raise ValueError(f"the key {OURS!r} of `extra` is taken by the export; choose another")
+    agent = _known(name=agent_name, version=agent_version, model_name=model)
+    names = _distinct([session.id for session in trace.sessions])
+    parents = _parents(trace)
+
+    def family(place: int) -> list[Session]:
+        return [trace.sessions[place], *(s for child in children(place) for s in family(child))]
+
+    def children(place: int) -> list[int]:
+        return [child for child, parent in parents.items() if parent == place]
+
+    def trajectory(place: int) -> _Json:
+        session = trace.sessions[place]
+        subagents = [trajectory(child) for child in children(place)]
+        steps = _steps(session, subagents)
+        tools = [{"type": "function", "function": {"name": name}} for name in session.tools or []]
+        turns = [_rest(turn, "inputs", "steps") for turn in session.turns]
+        rest = {**_rest(session, "turns", "tools"), "turns": turns}
+        return _known(
+            schema_version="ATIF-v1.8",
+            session_id=session.id,
+            trajectory_id=names[place],
+            agent=agent | _known(tool_definitions=None if session.tools is None else tools),
+            steps=[{"step_id": number, **step} for number, step in enumerate(steps, 1)],
+            final_metrics=_totals(Trace(sessions=family(place)), len(steps)),
+            subagent_trajectories=subagents or None,
+            extra={OURS: {"order": place, "session": rest}},
+        )
+
+    root = trajectory(0)
+    root["extra"][OURS]["trace"] = _rest(trace, "sessions")
+    root["extra"].update(extra or {})
+    return root
+
+
+def _parents(trace: Trace) -> dict[int, int]:
+    """Places in `sessions`. A subagent without an earlier parent goes under the root."""
+    ids = [session.id for session in trace.sessions]
+    return {
+        place: ids.index(session.parent_id) if session.parent_id in ids[:place] else 0
+        for place, session in enumerate(trace.sessions)
+        if place
+    }
+
+
+def _steps(session: Session, subagents: list[_Json]) -> list[_Json]:
+    spawned: _Spawned = {}
+    unplaced = []
+    for subagent in subagents:
+        reference = {key: subagent[key] for key in ("trajectory_id", "session_id")}
+        if call := _spawner(session, subagent["session_id"]):
+            spawned.setdefault(id(call), []).append(reference)
+        else:
+            unplaced.append(reference)
+    steps = list(_turns(session, spawned))
+    if unplaced:
+        observation = {"results": [{"subagent_trajectory_ref": unplaced}]}
+        message = "Subagents that no tool result names."
+        steps.append({"source": "system", "message": message, "observation": observation})
+    # ATIF asks for at least one step.
+    return steps or [{"source": "system", "message": "The session has no message."}]
+
+
+def _spawner(session: Session, child_id: str) -> ToolCall | None:
+    named = re.compile(rf"(?<![\w-]){re.escape(child_id)}(?![\w-])")
+    return next((c for c in session.calls if c.result and named.search(c.result.text)), None)
+
+
+def _turns(session: Session, spawned: _Spawned) -> Iterator[_Json]:
+    for number, turn in enumerate(session.turns):
+        for message in turn.inputs:
+            yield {
+                "source": "user" if message.source == "user" else "system",
+                "message": message.text,
+                "extra": {OURS: {"turn": number, **_rest(message, "text")}},
+            }
+        for step in turn.steps:
+            yield _reply(step, number, spawned)
+
+
+def _reply(step: Step, turn: int, spawned: _Spawned) -> _Json:
+    calls = list(zip(_distinct([call.id for call in step.calls]), step.calls, strict=True))
+    results = [_result(name, c.result, spawned.get(id(c))) for name, c in calls if c.result]
+    metrics = step.usage and {
+        "prompt_tokens": step.usage.input,
+        "completion_tokens": step.usage.output,
+        "cached_tokens": step.usage.cached,
+    }
+    return _known(
+        timestamp=None if step.start is None else _timestamp(step.start),
+        source="agent",
+        message=step.text,
+        tool_calls=[_call(name, call) for name, call in calls] or None,
+        observation={"results": results} if results else None,
+        metrics=metrics,
+        # In ATIF, 0 would mean a step that was never meant to call a model.
+        llm_call_count=step.replied + len(step.failed_attempts) or None,
+        extra={OURS: {"turn": turn, **_rest(step, "text", "calls", "usage")}},
+    )
+
+
+def _call(name: str, call: ToolCall) -> _Json:
+    rest = _rest(call, "id", "name", "arguments", "result")
+    arguments = call.model_dump(mode="json", include={"arguments"})["arguments"]
+    if not isinstance(arguments, dict):  # ATIF takes only an object.
+        rest["arguments"], arguments = arguments, {}
+    if name != call.id:
+        rest["id"] = call.id
+    extra = {OURS: rest} if rest else None
+    return _known(tool_call_id=name, function_name=call.name, arguments=arguments, extra=extra)
+
+
+def _result(name: str, result: ToolResult, references: list[_Json] | None) -> _Json:
+    extra = _known(is_error=result.is_error, **{OURS: _rest(result, "text", "is_error") or None})
+    return _known(
+        source_call_id=name,
+        content=result.text,
+        subagent_trajectory_ref=references,
+        extra=extra or None,
+    )
+
+
+def _totals(family: Trace, steps: int) -> _Json:
+    if (usage := family.usage) is None:
+        return {"total_steps": steps}
+    return {
+        "total_prompt_tokens": usage.input,
+        "total_completion_tokens": usage.output,
+        "total_cached_tokens": usage.cached,
+        "total_steps": steps,
+    }
+
+
+def _timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, timezone.utc).isoformat()
+
+
+def _distinct(ids: list[str]) -> list[str]:
+    """ATIF links by id, so an empty or repeated one gets a suffix."""
+    names: list[str] = []
+    for place, name in enumerate(ids):
+        while not name or name in names:
+            name = f"{name}#{place}"
+        names.append(name)
+    return names
+
+
+def _rest(record: Record, *placed: str) -> _Json:
+    return record.model_dump(mode="json", exclude=set(placed), exclude_defaults=True)
+
+
+def _known(**fields: object) -> _Json:
+    return {name: value for name, value in fields.items() if value is not None}

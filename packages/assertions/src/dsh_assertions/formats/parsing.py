@@ -1,0 +1,105 @@
+"""Turns foreign data into checked values, with errors that say where the fault is."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, JsonValue, ValidationError
+
+_MAY_HOLD_CALLS = re.compile("tool|function|parts|kwargs|subagent", re.IGNORECASE)
+
+
+class Shape(BaseModel):
+    """The part of a foreign object that we read. Vendors add keys freely."""
+
+    model_config = ConfigDict(extra="allow", defer_build=True)
+
+    def refuse_unread_calls(self, hint: str) -> None:
+        for key, value in (self.model_extra or {}).items():
+            if value and _MAY_HOLD_CALLS.search(key):
+                raise ValueError(f"`{key}` may hold tool calls that would go unread; {hint}")
+
+
+class Part(Shape):
+    type: str
+    text: str | None = None
+
+
+def _as_parts(content: object) -> object:
+    if content is None:
+        return []
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+Content = Annotated[list[Part], BeforeValidator(_as_parts)]
+
+
+def text_of(content: list[Part], separator: str = "\n") -> str:
+    return separator.join(part.text for part in content if part.type == "text" and part.text)
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        faults = [": ".join(filter(None, (_path(e["loc"]), e["msg"]))) for e in error.errors()]
+        raise ValueError(f"{place}: {'; '.join(faults)}") from None
+    except ValueError as error:
+        raise ValueError(f"{place}: {error}") from None
+
+
+def _path(keys: tuple[int | str, ...]) -> str:
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).lstrip(".")
+
+
+def plain(value: object) -> Any:
+    """SDK objects as dicts, at any depth: a message is often a dict around SDK blocks."""
+    if isinstance(value, BaseModel):
+        return plain(value.model_dump(warnings=False))
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value
+
+
+def plain_list(name: str, items: object) -> list[Any]:
+    if isinstance(items, str | Mapping | BaseModel) or not isinstance(items, Iterable):
+        raise ValueError(f"{name} must be a list, not {type(items).__name__}")
+    return [plain(item) for item in items]
+
+
+def parse_arguments(arguments: JsonValue) -> JsonValue:
+    """Text is read as JSON, and stays text where the model did not write valid JSON."""
+    if not isinstance(arguments, str):
+        return {} if arguments is None else arguments
+    try:
+        parsed: JsonValue = json.loads(arguments.strip() or "{}")
+        json.dumps(parsed, allow_nan=False)  # Python reads NaN and Infinity; JSON has neither.
+    except ValueError:
+        return arguments
+    return parsed
+
+
+def tool_names(tools: object, place: str = "tools") -> list[str] | None:
+    """Names from bare names or any vendor's definitions. None if a toolset hides some."""
+    if tools is None:
+        return None
+    names, hidden = [], False
+    for index, tool in enumerate(plain_list(place, tools)):
+        match tool:
+            case (
+                str(name)
+                | {"function": {"name": str(name)}}
+                | {"custom": {"name": str(name)}}
+                | {"name": str(name)}
+            ):
+                names.append(name)
+            case {"type": str(kind)} if kind not in ("function", "custom"):
+                hidden = True
+            case _:
+                raise ValueError(f"{place}[{index}]: the tool has no name")
+    return None if hidden else names
