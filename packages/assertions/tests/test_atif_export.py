@@ -1,0 +1,120 @@
+import json
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from dsh_assertions import (
+    Message,
+    ModelError,
+    Session,
+    Step,
+    ToolCall,
+    ToolResult,
+    Trace,
+    Turn,
+    Usage,
+    from_atif,
+    to_atif,
+)
+
+
+def some(strategy):
+    return st.lists(strategy, max_size=2)
+
+
+def maybe(strategy):
+    return st.none() | strategy
+
+
+def records(model, **fields):
+    assert fields.keys() == model.model_fields.keys(), "a new field must survive the export too"
+    return st.fixed_dictionaries(fields).map(model.model_validate)
+
+
+words = st.sampled_from(["", "a", "b", "{}", "é\n"])
+flags = st.booleans()
+times = maybe(st.floats(0, 2e9))
+counts = st.integers(0, 9)
+usages = maybe(records(Usage, input=counts, cached=counts, output=counts))
+errors = records(ModelError, code=words, message=words)
+results = records(ToolResult, text=words, is_error=maybe(flags), code=maybe(words), time=times)
+calls = records(
+    ToolCall,
+    id=words,
+    name=words,
+    arguments=maybe(words | some(counts) | st.dictionaries(words, maybe(flags), max_size=2)),
+    masked=flags,
+    result=maybe(results),
+    time=times,
+)
+steps = records(
+    Step,
+    text=words,
+    calls=some(calls),
+    replied=flags,
+    ended=flags,
+    failed_attempts=some(errors),
+    usage=usages,
+    start=times,
+    end=times,
+)
+inputs = some(records(Message, text=words, source=st.sampled_from(["user", "job"])))
+turns = records(Turn, inputs=inputs, steps=some(steps), outcome=maybe(words), error=maybe(errors))
+sessions = records(
+    Session,
+    id=words,
+    parent_id=maybe(words),
+    turns=some(turns),
+    tools=maybe(some(words)),
+    status=maybe(words),
+    stop_reason=maybe(words),
+    hooks=some(words),
+    overhead=usages,
+    complete=flags,
+)
+trees = st.lists(sessions, min_size=1, max_size=4)
+traces = records(Trace, sessions=trees, complete_tree=flags, limit=maybe(words))
+
+
+@settings(
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+@given(traces)
+def test_any_trace_comes_back_unchanged(trace):
+    assert from_atif(json.loads(json.dumps(to_atif(trace, agent_version="1")))) == trace
+
+
+def test_a_subagent_is_linked_from_the_first_result_that_names_it(build):
+    texts = ["started s10", "started s1.", "s1 is done"]
+    calls = [build.call("task", result=ToolResult(text=text)) for text in texts]
+    trace = build.trace(*calls, subagents=[build.subagent(id="s1"), build.subagent(id="s2")])
+    links = {
+        (step["source"], result.get("content")): [each["trajectory_id"] for each in references]
+        for step in to_atif(trace, agent_version="1")["steps"]
+        for result in step.get("observation", {}).get("results", [])
+        if (references := result.get("subagent_trajectory_ref"))
+    }
+    assert links == {("agent", "started s1."): ["s1"], ("system", None): ["s2"]}
+
+
+def test_the_callers_details_reach_the_root(build):
+    exported = to_atif(build.trace(), agent_version="2", model="m", extra={"caseId": "a"})
+    assert exported["agent"] == {"name": "deepseek-harness", "version": "2", "model_name": "m"}
+    assert exported["extra"]["caseId"] == "a"
+
+
+def test_the_callers_extra_cannot_replace_ours(build):
+    with pytest.raises(ValueError, match="'dsh' of `extra` is taken"):
+        to_atif(build.trace(), agent_version="1", extra={"dsh": "0.2"})
+
+
+def test_a_step_added_to_an_export_is_refused_rather_than_dropped(build):
+    exported = to_atif(build.trace(), agent_version="1")
+    exported["steps"].append({"step_id": 3, "source": "agent", "message": ""})
+    with pytest.raises(ValueError, match=r"steps\[2\]: extra.dsh.turn"):
+        from_atif(exported)
