@@ -1,0 +1,122 @@
+"""One configured agent, as `config/candidate.yaml` describes it."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, JsonValue, ValidationInfo, field_validator
+
+from dsh_assertions.check import Config, Text
+
+
+def _relative_to_file(path: Path, info: ValidationInfo) -> Path:
+    folder = Path((info.context or {}).get("folder", "."))
+    found = (folder / path.expanduser()).resolve()
+    if not found.exists():
+        raise ValueError(f"{found} does not exist; paths are relative to this file")
+    return found
+
+
+def _folder(path: Path) -> Path:
+    if not path.is_dir():
+        raise ValueError(f"{path} is a file; name a folder")
+    return path
+
+
+_Existing = Annotated[Path, AfterValidator(_relative_to_file)]
+_Folder = Annotated[_Existing, AfterValidator(_folder)]
+_Positive = Annotated[int, Field(gt=0)]
+
+
+class Model(Config):
+    """Where the model is. The `*Env` keys name variables, so that this file holds no secret."""
+
+    name_env: Text = "CANDIDATE_MODEL_NAME"
+    base_url_env: Text = "CANDIDATE_BASE_URL"
+    api_key_env: Text = "CANDIDATE_API_KEY"
+    api: Literal["openai-completions", "openai-responses", "anthropic-messages"] = (
+        "openai-completions"
+    )
+    compat: dict[str, JsonValue] = {}
+    headers: dict[str, str] = Field({}, description="`{{ env.NAME }}` is filled in.")
+    context_window: _Positive | None = None
+    retries: int = Field(5, ge=0, description="How often DSH repeats a failed request.")
+
+
+class Limits(Config):
+    """Over the whole session tree of one trial."""
+
+    seconds: float = Field(600, gt=0, le=7 * 86_400)
+    steps: _Positive = 200
+    tokens: _Positive = 10_000_000
+
+
+class Price(Config):
+    """Per million tokens, in any one currency."""
+
+    input: float = Field(ge=0)
+    cached: float | None = Field(None, ge=0, description="By default, the price of input.")
+    output: float = Field(ge=0)
+
+
+class EvalData(Config):
+    """What is kept of a trace."""
+
+    max_string_length: _Positive = 1024
+    max_tool_calls: _Positive = 100
+    max_sessions: _Positive = 50
+    max_warnings: _Positive = 20
+    max_summary_items: _Positive = 50
+    additional_secret_keys: list[Text] = []
+    additional_secret_paths: list[Text] = []
+    raw_events: bool = False
+
+
+class Candidate(Config):
+    """One configured agent. Paths are relative to the file."""
+
+    label: Text | None = None
+    profile: Text = "sdk"
+    provider: Text | None = None
+    patches: list[_Existing] = []
+    cwd: _Folder | None = None
+    dsh_bin: _Existing | None = None
+    dsh_home: _Folder | None = None
+    process_cwd: _Folder | None = None
+    reasoning_effort: Text | None = None
+    max_tokens: _Positive | None = None
+    initialize_timeout_ms: _Positive = 60_000
+    request_timeout_ms: _Positive = 300_000
+    shutdown_timeout_ms: int = Field(1000, ge=0)
+    inherit_env: bool = True
+    eval_data: EvalData = Field(default_factory=EvalData)
+    model: Model = Field(default_factory=Model)
+    instructions: str | None = Field(None, description="Text or `file://`, for the system prompt.")
+    permission_mode: Literal["read-only", "workspace-write", "danger-full-access"] = (
+        "workspace-write"
+    )
+    in_place: bool = False
+    limits: Limits = Field(default_factory=Limits)
+    price: Price | None = None
+
+    @field_validator("instructions")
+    @classmethod
+    def _text_or_file(cls, text: str | None, info: ValidationInfo) -> str | None:
+        if text is None or not text.startswith("file://"):
+            return text
+        path = _relative_to_file(Path(text.removeprefix("file://").strip()), info)
+        try:
+            return path.read_text(encoding="utf-8-sig")
+        except (UnicodeDecodeError, OSError):
+            raise ValueError(f"{path} is not a UTF-8 text file; save it as UTF-8") from None
+
+    @field_validator("in_place")
+    @classmethod
+    def _has_a_place(cls, in_place: bool, info: ValidationInfo) -> bool:
+        if in_place and info.data.get("cwd", ...) is None:
+            raise ValueError("it runs in `cwd`; set that too")
+        return in_place
+
+    @field_validator("patches", mode="before")
+    @classmethod
+    def _may_be_empty(cls, patches: Any) -> Any:
+        return patches or []

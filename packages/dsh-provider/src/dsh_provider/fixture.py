@@ -1,0 +1,56 @@
+"""A folder that workspaces are copied from."""
+
+import os
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from .errors import SetupError
+from .tree import Listing, walk
+
+MAX_FILES = 100_000
+MAX_BYTES = 2**30
+
+_LITTER = {"__pycache__", ".DS_Store", "Thumbs.db"}
+
+
+def skipping(root: Path, protected: Collection[Path]) -> Callable[[os.DirEntry[str]], bool]:
+    """Leaves out litter, and the project's own files where `root` holds them."""
+    inside = {str(path) for path in protected if path.is_relative_to(root)}
+    if inside:
+        # The history would hold the datasets too.
+        inside.add(str(root / ".git"))
+
+    def skip(item: os.DirEntry[str]) -> bool:
+        if item.name in _LITTER or item.path in inside:
+            return True
+        # A virtual environment cannot be moved, and the project's holds the DSH runtime.
+        return bool(inside) and os.path.isfile(os.path.join(item.path, "pyvenv.cfg"))
+
+    return skip
+
+
+@dataclass(frozen=True, eq=False)
+class Fixture:
+    root: Path
+    entries: Listing
+
+    @classmethod
+    def load(cls, root: Path, protected: Collection[Path] = ()) -> "Fixture":
+        """Raises `SetupError` as soon as the folder is seen to be too large."""
+        entries, size = {}, 0
+        try:
+            if not root.is_dir():
+                raise NotADirectoryError(0, "no such folder", root)
+            for path, entry in walk(root.resolve(), skipping(root, protected)):
+                if entry.is_folder or entry.is_file or entry.is_link:
+                    entries[path] = entry
+                size += entry.size
+                if len(entries) > MAX_FILES or size > MAX_BYTES:
+                    raise SetupError(
+                        f"the workspace {root} has more than {MAX_FILES:,} files or "
+                        f"{MAX_BYTES >> 30} GiB; trim it, or fetch the bulk in `setup`"
+                    )
+        except OSError as error:
+            raise SetupError(f"cannot read {error.filename}: {error.strerror}") from error
+        return cls(root, entries)

@@ -1,0 +1,97 @@
+"""Takes secrets out of what is stored or shown.
+
+Configured keys are known by value and go everywhere. Other secrets are guessed from the name
+they stand under, or from their shape.
+"""
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Any
+
+from dsh_assertions.trace import MASK
+
+_NAMES = (
+    r"secret|passw(?:or)?d|passphrase|(?:api|access|private|secret|subscription)[-_]?key"
+    r"|token|credentials?|authorization|cookie"
+)
+_SECRET_NAME = re.compile(rf"(?:{_NAMES})$", re.IGNORECASE)
+_SHAPES = re.compile(
+    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----.*?(?:-----END [A-Z ]{0,30}PRIVATE KEY-----|\Z)"
+    r"|(?<![\w-])(?:sk-[\w-]{16,}|[sr]k_(?:live|test)_\w{16,}|gh[pousr]_\w{20,}|github_pat_\w{20,}"
+    r"|glpat-[\w-]{20,}|hf_[A-Za-z0-9]{30,}|xox[abprs]-[\w-]{10,}|A[KS]IA[0-9A-Z]{16}"
+    r"|AIza[\w-]{35}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
+    re.DOTALL | re.ASCII,
+)
+_AFTER_A_CUE = re.compile(
+    r"(\bBearer )[\w.~+/=-]{8,}|((?i:authorization)\W{1,6}Basic )[\w+/=]{8,}"
+    r"|(://[^\s/:@]{0,100}:)[^\s/@]{1,200}(?=@)",
+    re.ASCII,
+)
+# A bare value that is followed by code, or that names a type, is a program and not a secret.
+_ASSIGNED = (
+    r"""((?:{names})\\?["']?[ \t]{{0,8}}[:=][ \t]{{0,8}})(?:(\\?["'])[^"'\n\\]+"""
+    r"""|(?!(?:None|null|true|false|string|bytes|Bearer|Basic|self)\b)"""
+    r"""[^\s"'`,;&()\[\]{{}}<>$=\\]{{4,200}}(?![^\s"'`,;&)\]}}\\]))"""
+)
+_SHORTEST_FRAGMENT = 8
+
+
+def is_secret_name(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
+
+
+def _stand_in(key: str) -> str:
+    """Keeps the key's shape, so that a leak test such as `not-regex: sk-\\w+` still fires."""
+    prefix = "sk-" if key.startswith("sk-") else ""
+    return prefix + re.sub(r"[^\W_]", "0", key.removeprefix(prefix))
+
+
+class Masker:
+    def __init__(
+        self, keys: Iterable[str], names: Iterable[str] = (), paths: Iterable[str] = ()
+    ) -> None:
+        """`names` are more argument names to mask, and `paths` dotted paths into arguments."""
+        self._keys = sorted(keys, key=len, reverse=True)
+        self._names = {name.lower() for name in names}
+        self._paths = [path.removeprefix("$.").removeprefix("arguments.") for path in paths]
+        every_name = "|".join([_NAMES, *map(re.escape, sorted(self._names))])
+        self._assigned = re.compile(_ASSIGNED.format(names=every_name), re.IGNORECASE)
+
+    def holds_key(self, content: bytes) -> bool:
+        return any(key.encode() in content for key in self._keys)
+
+    def verbatim(self, value: Any) -> Any:
+        """Replaces only the configured keys, in every text within `value`."""
+        if isinstance(value, dict):
+            return {self.verbatim(name): self.verbatim(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self.verbatim(item) for item in value]
+        if isinstance(value, str):
+            for key in self._keys:
+                if key in value:
+                    value = value.replace(key, _stand_in(key))
+        return value
+
+    def text(self, text: str) -> str:
+        for key in self._keys:
+            text = text.replace(key, MASK)
+            if "…" in text:  # A reason may quote a key that it has cut short.
+                for size in range(len(key) - 1, _SHORTEST_FRAGMENT - 1, -1):
+                    text = text.replace(f"{key[:size]}…", MASK).replace(f"…{key[-size:]}", MASK)
+        text = _SHAPES.sub(MASK, text)
+        text = _AFTER_A_CUE.sub(lambda found: (found[1] or found[2] or found[3]) + MASK, text)
+        return self._assigned.sub(lambda found: found[1] + (found[2] or "") + MASK, text)
+
+    def arguments(self, value: Any, path: tuple[str, ...] = ()) -> Any:
+        if path and value not in (None, "") and not isinstance(value, bool) and self._secret(path):
+            return MASK
+        if isinstance(value, dict):
+            return {self.text(k): self.arguments(item, (*path, k)) for k, item in value.items()}
+        if isinstance(value, list):
+            return [self.arguments(item, (*path, str(i))) for i, item in enumerate(value)]
+        return self.text(value) if isinstance(value, str) else value
+
+    def _secret(self, path: tuple[str, ...]) -> bool:
+        named = is_secret_name(path[-1]) or path[-1].lower() in self._names
+        return named or any(fnmatchcase(".".join(path), wanted) for wanted in self._paths)

@@ -1,0 +1,47 @@
+"""Finds and ends the processes that a trial started, however they detached.
+
+Each carries its owner in an environment variable, which outlives the link to its parent.
+"""
+
+import contextlib
+import time
+
+import psutil
+
+# DSH hides names that start with DSH_ from its children, so this one must not.
+OWNER = "EVALS_PROCESS_OWNER"
+
+_MOST_ROUNDS = 100
+_PAUSE = 0.01
+
+
+def owned_by(owner: str, parent: int | None = None) -> set[psutil.Process]:
+    """The live processes whose owner starts with `owner`, and the descendants of `parent`."""
+    found = set()
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if pid == parent or process.environ().get(OWNER, "").startswith(owner):
+                found.add(process)
+    for process in [process for process in found if process.pid == parent]:
+        with contextlib.suppress(psutil.Error):
+            found.update(process.children(recursive=True))
+    return {process for process in found if _alive(process)}
+
+
+def end_all(owner: str, parent: int | None = None) -> None:
+    """Looks again after each round, since a process may fork while it is being ended."""
+    for _ in range(_MOST_ROUNDS):
+        if not (processes := owned_by(owner, parent)):
+            return
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        time.sleep(_PAUSE)
+
+
+def _alive(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

@@ -1,0 +1,84 @@
+"""A plain promptfoo Python provider.
+
+Put `from dsh_provider.promptfoo import call_api` in a file beside the promptfoo config, and name
+that file as a provider. Its `config` takes the keys of a candidate file, or `candidateConfig`
+with the path of one. Each of promptfoo's workers keeps one warm slot.
+"""
+
+import atexit
+import json
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dsh_assertions import CHECKS, Check
+
+from .agent import Agent
+from .candidate import Candidate
+from .environment import load_environment
+from .lab import Lab
+from .slot import Slot
+from .task import Task
+from .view import compact_view, token_usage
+
+_PROMPTFOOS_OWN = {"basePath", "pythonExecutable", "timeout", "workers"}
+
+_Json = Mapping[str, Any]
+
+
+def call_api(prompt: str, options: _Json, context: _Json) -> dict[str, Any]:
+    test = context.get("test") or {}
+    try:
+        agent, slot = _open(json.dumps(options.get("config") or {}))
+        details = json.loads((test.get("metadata") or {}).get("dsh", "{}"))
+        checks = _checks(test.get("assert") or [])
+        attempt = slot.run(agent, Task.model_validate({**details, "prompt": prompt}), checks)
+    except (ValueError, OSError, yaml.YAMLError) as error:
+        return {"error": str(error)}
+    verdicts = zip(checks, attempt.verdicts, strict=False)
+    response = {
+        "output": attempt.answer,
+        "error": attempt.error and f"{attempt.error.code}: {attempt.error.message}",
+        "tokenUsage": token_usage(attempt),
+        "cost": agent.cost(attempt.trace and attempt.trace.usage),
+        "metadata": {
+            "dsh": compact_view(attempt, agent.candidate.eval_data),
+            "trace": attempt.trace and attempt.trace.model_dump(mode="json", exclude_none=True),
+            "verdicts": {check.key: verdict.model_dump() for check, verdict in verdicts},
+            # DSH has already retried, and promptfoo would start over at the sight of "429".
+            "rateLimitRetryable": False,
+        },
+    }
+    return {name: value for name, value in response.items() if value is not None}
+
+
+@cache
+def _open(config: str) -> tuple[Agent, Slot]:
+    settings = json.loads(config)
+    base = folder = Path(settings.get("basePath") or ".").resolve()
+    settings = {name: value for name, value in settings.items() if name not in _PROMPTFOOS_OWN}
+    if file := settings.pop("candidateConfig", None):
+        folder = (base / file).parent
+        settings = {**(yaml.safe_load((base / file).read_bytes()) or {}), **settings}
+    candidate = Candidate.model_validate(settings, context={"folder": folder})
+    variables = load_environment(base / ".env")
+    agent = Agent.resolve(candidate, variables)
+    resources = ExitStack()
+    atexit.register(resources.close)
+    lab = resources.enter_context(Lab(variables, protected=[base / ".env", base / "datasets"]))
+    return agent, resources.enter_context(Slot(lab))
+
+
+def _checks(assertions: list[_Json]) -> list[Check]:
+    """The test's checks, to evaluate while the workspace and the unmasked trace exist."""
+    checks = []
+    for assertion in assertions:
+        checks += _checks(assertion.get("assert") or [])
+        name = str(assertion.get("value")).rpartition(".py:")[2]
+        if assertion.get("type") == "python" and name in CHECKS:
+            checks.append(CHECKS[name].model_validate(assertion.get("config") or {}))
+    return checks

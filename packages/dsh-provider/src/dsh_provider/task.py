@@ -1,0 +1,28 @@
+"""What one trial asks of the agent."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from dsh_assertions.check import Config
+
+
+class WorkspaceSpec(Config):
+    source: Path | None = Field(None, alias="from")
+    files: dict[str, str] = {}
+    setup: str | None = None
+    teardown: str | None = None
+
+
+class Task(Config):
+    prompt: str
+    follow_ups: list[str] = []
+    workspace: WorkspaceSpec = Field(default_factory=WorkspaceSpec)
+    limits: dict[str, int | float] = {}
+    """Those of `seconds`, `steps` and `tokens` that override the candidate's."""
+    patches: tuple[Path, ...] = ()
+    fresh: bool = False
+    """Whether the trial needs a runtime that has served no other."""
+    serial: bool = False
+    """Whether the caller must run it with no other serial trial beside it."""
+    case_dir: Path = Field(default_factory=Path.cwd)
