@@ -52,14 +52,14 @@ class Masker:
         self, keys: Iterable[str], names: Iterable[str] = (), paths: Iterable[str] = ()
     ) -> None:
         """`names` are more argument names to mask, and `paths` dotted paths into arguments."""
-        self._keys = sorted(keys, key=len, reverse=True)
+        self.keys = sorted(keys, key=len, reverse=True)
         self._names = {name.lower() for name in names}
         self._paths = [path.removeprefix("$.").removeprefix("arguments.") for path in paths]
         every_name = "|".join([_NAMES, *map(re.escape, sorted(self._names))])
         self._assigned = re.compile(_ASSIGNED.format(names=every_name), re.IGNORECASE)
 
     def holds_key(self, content: bytes) -> bool:
-        return any(key.encode() in content for key in self._keys)
+        return any(key.encode() in content for key in self.keys)
 
     def verbatim(self, value: Any) -> Any:
         """Replaces only the configured keys, in every text within `value`."""
@@ -68,13 +68,13 @@ class Masker:
         if isinstance(value, list):
             return [self.verbatim(item) for item in value]
         if isinstance(value, str):
-            for key in self._keys:
+            for key in self.keys:
                 if key in value:
                     value = value.replace(key, _stand_in(key))
         return value
 
     def text(self, text: str) -> str:
-        for key in self._keys:
+        for key in self.keys:
             text = text.replace(key, MASK)
             if "…" in text:  # A reason may quote a key that it has cut short.
                 for size in range(len(key) - 1, _SHORTEST_FRAGMENT - 1, -1):

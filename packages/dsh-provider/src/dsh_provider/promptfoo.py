@@ -44,7 +44,7 @@ def call_api(prompt: str, options: _Json, context: _Json) -> dict[str, Any]:
         "output": attempt.answer,
         "error": attempt.error and f"{attempt.error.code}: {attempt.error.message}",
         "tokenUsage": token_usage(attempt),
-        "cost": agent.cost(attempt.trace and attempt.trace.usage),
+        "cost": agent.cost(attempt.trace.usage if attempt.trace else None),
         "metadata": {
             "dsh": compact_view(attempt, agent.candidate.eval_data),
             "trace": attempt.trace and attempt.trace.model_dump(mode="json", exclude_none=True),

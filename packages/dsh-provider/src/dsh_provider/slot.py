@@ -26,7 +26,7 @@ from .runtime import CRASH, Runtime
 from .stage import HookRun, Stage
 from .stored_workspace import StoredWorkspace
 from .task import Task
-from .tree import remove, walk
+from .tree import Listing, remove, walk
 
 # Each session keeps a file descriptor and some memory for good, and macOS allows 256 descriptors.
 _SESSIONS_PER_RUNTIME = 100
@@ -79,9 +79,7 @@ class Slot:
 
     def _attempt(self, agent: Agent, task: Task, checks: Sequence[Check]) -> Attempt:
         candidate, attempt = agent.candidate, Attempt()
-        if task.workspace.source is None and not candidate.in_place:
-            workspace = task.workspace.model_copy(update={"source": candidate.cwd})
-            task = task.model_copy(update={"workspace": workspace})
+        task = task.with_default_source(candidate.cwd)
         try:
             in_place = candidate.cwd if candidate.in_place else None
             with self._staged(task, in_place, attempt.hooks) as stage:
@@ -111,8 +109,14 @@ class Slot:
             "DSH_EVALS_WORKSPACE": str(in_place or folder.root),
             "DSH_EVALS_CASE_DIR": str(task.case_dir),
         }
-        skip = skipping(in_place, lab.protected) if in_place else None
-        scan = (lambda: dict(walk(in_place, skip))) if in_place else folder.scan
+
+        def scan() -> Listing:
+            return (
+                dict(walk(in_place, skipping(in_place, lab.protected)))
+                if in_place
+                else folder.scan()
+            )
+
         stage = Stage(in_place or folder.root, scan, environment, lab.stopping, lab.fixture, hooks)
         if not in_place:
             folder.reset(lab.fixture(spec.source) if spec.source else None)

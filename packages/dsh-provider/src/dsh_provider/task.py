@@ -26,3 +26,8 @@ class Task(Config):
     serial: bool = False
     """Whether the caller must run it with no other serial trial beside it."""
     case_dir: Path = Field(default_factory=Path.cwd)
+
+    def with_default_source(self, source: Path | None) -> "Task":
+        """A task that brings no folder of its own starts from the candidate's."""
+        workspace = self.workspace.model_copy(update={"source": self.workspace.source or source})
+        return self.model_copy(update={"workspace": workspace})

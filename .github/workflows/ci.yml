@@ -1,0 +1,28 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  nox:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: astral-sh/setup-uv@v6
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/dsh-evals
+          key: promptfoo-${{ runner.os }}-${{ hashFiles('src/dsh_evals/promptfoo/js/package-lock.json') }}
+      - name: Install the sandbox for the agent's shell
+        # Ubuntu 24.04 denies bubblewrap its user namespaces by default.
+        run: |
+          sudo apt-get update -qq
+          sudo apt-get install -y bubblewrap
+          sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      - run: uv run nox

@@ -1,0 +1,146 @@
+"""`nox` runs what CI runs. `nox --list` shows the longer sessions, which are opt-in."""
+
+import sys
+from pathlib import Path
+
+import nox
+
+nox.options.default_venv_backend = "uv"
+nox.options.error_on_missing_interpreters = True
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+PYTHONS = nox.project.python_versions(PROJECT)
+# Each package's folder, with those of the siblings it needs.
+PACKAGES = {
+    "assertions": ["packages/assertions"],
+    "dataset-loader": ["packages/dataset-loader"],
+    "dsh-provider": ["packages/dsh-provider", "packages/assertions"],
+}
+EVERYTHING = [".", *(folders[0] for folders in PACKAGES.values())]
+
+
+def install(session: nox.Session, group: str, *requirements: str) -> None:
+    """Our packages go in by path and not editable, so that tests see what a user would."""
+    tools = nox.project.dependency_groups(PROJECT, group)
+    ours = [f"./{name}" if Path(name).is_dir() else name for name in requirements]
+    session.install("--no-sources", "--constraints", "constraints.txt", *ours, *tools)
+
+
+@nox.session(tags=["smoke"])
+def lint(session: nox.Session) -> None:
+    """ruff on all code, and the arrows between the packages."""
+    install(session, "lint", *EVERYTHING)
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports", "--no-cache")
+
+
+@nox.session(tags=["smoke"])
+def types(session: nox.Session) -> None:
+    """Strict mypy on the source."""
+    install(session, "types", *EVERYTHING, "nox")
+    session.run("mypy")
+
+
+@nox.session(tags=["smoke"])
+@nox.parametrize("package", [nox.param(name, id=name) for name in PACKAGES])
+def package(session: nox.Session, package: str) -> None:
+    """One package's tests, with only that package installed."""
+    install(session, "test", *PACKAGES[package])
+    examples = ["examples/pytest"] if package == "assertions" else []
+    session.run("pytest", "-q", f"packages/{package}", *examples, *session.posargs)
+
+
+@nox.session(tags=["smoke"])
+def unit(session: nox.Session) -> None:
+    """The wiring's tests that start no DSH."""
+    install(session, "integration", *EVERYTHING)
+    session.run("pytest", "-q", "tests/unit", *session.posargs)
+
+
+@nox.session(tags=["smoke"], venv_backend="none", default=False)
+def build(session: nox.Session) -> None:
+    """Every package's wheel and source archive, into dist/."""
+    session.run("uv", "build", "--quiet", "--all-packages", "--clear")
+
+
+@nox.session
+def integration(session: nox.Session) -> None:
+    """Real DSH and real promptfoo, against scripted models on loopback."""
+    install(session, "integration", *EVERYTHING)
+    workers = ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]
+    session.run("pytest", "-q", *workers, *(session.posargs or ["tests/integration"]))
+
+
+@nox.session(name="install")
+def installed(session: nox.Session) -> None:
+    """Each wheel alone, the whole from git, and the README's commands, outside the checkout."""
+    install(session, "test")
+    session.run("pytest", "-q", "tests/install", *session.posargs)
+
+
+@nox.session(python=[PYTHONS[0], PYTHONS[-1]], default=False)
+def pythons(session: nox.Session) -> None:
+    """All tests on the oldest and the newest Python."""
+    install(session, "integration", *EVERYTHING)
+    session.run("pytest", "-q", "--numprocesses=auto", "--dist=loadfile", *session.posargs)
+
+
+@nox.session(default=False)
+def faults(session: nox.Session) -> None:
+    """The long form of the seeded fault test."""
+    install(session, "integration", *EVERYTHING)
+    test = "tests/integration/test_faults.py"
+    session.run("pytest", "-q", "-s", test, *session.posargs, env={"FAULT_TRIALS": "240"})
+
+
+@nox.session(default=False)
+def benchmarks(session: nox.Session) -> None:
+    """The figures of docs/performance.md. Name some after `--` to run only those."""
+    install(session, "integration", *EVERYTHING)
+    session.run("python", "-m", "benchmarks", *session.posargs, env={"PYTHONPATH": "tests"})
+
+
+@nox.session(default=False)
+def simulation(session: nox.Session) -> None:
+    """The figures of docs/statistics.md."""
+    install(session, "test", *EVERYTHING)
+    session.run("python", "benchmarks/simulation.py", *session.posargs)
+
+
+@nox.session(default=False)
+def real_model(session: nox.Session) -> None:
+    """`invoke e2e` against SmolLM2-135M-Instruct, served by transformers. Downloads both."""
+    install(session, "test", *EVERYTHING, "pip")
+    # pip, so that a machine's own settings can choose a CPU build of torch.
+    session.run(
+        "python", "-m", "pip", "install", "-q", "torch==2.13.0", "transformers[serving]>=5.27"
+    )
+    session.run("pytest", "-q", "-s", "tests/real_model", *session.posargs)
+
+
+@nox.session(python="3.12", default=False)
+def harbor(session: nox.Session) -> None:
+    """The ATIF export against the models of the harbor package."""
+    session.install("--no-sources", *(f"./{f}" for f in EVERYTHING), "harbor==0.26.0", "pytest")
+    session.run("pytest", "-q", "tests/harbor", *session.posargs)
+
+
+@nox.session(default=False)
+def record(session: nox.Session) -> None:
+    """Record the provider's test events anew from the pinned runtime."""
+    install(session, "integration", *EVERYTHING)
+    session.run("python", "tests/record_events.py")
+
+
+@nox.session(venv_backend="none", default=False)
+def schemas(session: nox.Session) -> None:
+    """Write schemas/ anew from the models."""
+    session.run(sys.executable, "-m", "dsh_evals.schemas")
+
+
+@nox.session(venv_backend="none", default=False)
+def constraints(session: nox.Session) -> None:
+    """Pin the newest versions that resolve, in constraints.txt."""
+    bare = ["--no-hashes", "--no-annotate", "--no-header", "--no-emit-workspace"]
+    session.run("uv", "export", "--quiet", "--upgrade", *bare, "--output-file=constraints.txt")

@@ -1,0 +1,48 @@
+"""Turns Ctrl-C and SIGTERM into events, so that a run ends in good order."""
+
+import signal
+import threading
+import time
+from typing import Any
+
+_ECHO = 0.5
+_SIGNALS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
+]
+
+
+class Interrupts:
+    """A context manager. The `first` stops the trials, and the `second` whatever follows them."""
+
+    def __init__(
+        self, first: threading.Event | None = None, second: threading.Event | None = None
+    ) -> None:
+        self.first, self.second = first or threading.Event(), second or threading.Event()
+        self._previous: dict[int, Any] = {}
+        self._when = 0.0
+
+    def __enter__(self) -> "Interrupts":
+        if threading.current_thread() is threading.main_thread():
+            for number in _SIGNALS:
+                # nohup has asked for SIGHUP to be ignored.
+                if (
+                    number in (signal.SIGINT, signal.SIGTERM)
+                    or signal.getsignal(number) != signal.SIG_IGN
+                ):
+                    self._previous[number] = signal.signal(number, self._note)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    @property
+    def next(self) -> threading.Event:
+        """The event that one more signal would set."""
+        return self.second if self.first.is_set() else self.first
+
+    def _note(self, *_: object) -> None:
+        # A launcher such as `uv run` may pass on the signal that we have just had ourselves.
+        if not self.first.is_set() or time.monotonic() - self._when > _ECHO:
+            self._when = time.monotonic()
+            self.next.set()

@@ -1,0 +1,199 @@
+"""Which model grades which assertion. Nothing is left to one of promptfoo's hosted defaults."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dsh_dataset_loader import Assertion, Case, DatasetError, Fault, read_model
+from dsh_dataset_loader.assertion import load_references
+from dsh_dataset_loader.assertion_types import JUDGED
+from dsh_dataset_loader.document import Place
+from dsh_dataset_loader.fields import Section, Strict
+from dsh_provider.endpoint import clean_base_url, is_local
+from dsh_provider.environment import fill_references, references
+from dsh_provider.masking import is_secret_name
+
+from .errors import RefusalError
+from .project import Project
+
+_KINDS = ("text", "embedding", "classification", "moderation")
+_NEEDS = {
+    "similar": ("embedding",),
+    "answer-relevance": ("text", "embedding"),
+    "classifier": ("classification",),
+    "moderation": ("moderation",),
+}
+
+Providers = dict[str, Any]
+"""promptfoo providers by the kind of model."""
+
+
+class _Options(Section):
+    provider: str | dict[str, Any] | None = None
+
+
+class JudgerFile(Strict):
+    """promptfoo's `options.provider`, for model-graded assertions."""
+
+    options: _Options | None = None
+
+
+class _MissingError(Exception):
+    pass
+
+
+@dataclass
+class Judge:
+    variables: Mapping[str, str] = field(repr=False)
+    off_limits: Collection[str]
+    """The variables that hold a candidate's key."""
+    shared: Any = field(default=None, repr=False)
+    place: Place | None = None
+
+    @classmethod
+    def read(
+        cls, project: Project, variables: Mapping[str, str], off_limits: Collection[str] = ()
+    ) -> "Judge":
+        judge = cls(variables, {"CANDIDATE_API_KEY", *off_limits})
+        if (file := project.config / "judger.yaml").exists():
+            settings, place = read_model(JudgerFile, file)
+            judge.place = place.at("options", "provider")
+            try:
+                judge.shared = settings.options and _with_paths(
+                    settings.options.provider, file.parent
+                )
+            except ValueError as error:
+                raise DatasetError([judge.place.fault(str(error))]) from None
+        return judge
+
+    def keys(self, cases: Sequence[Case] = ()) -> set[str]:
+        """The secrets that the judge, or a provider that a case names, is given."""
+        own = [
+            p for c in cases for p in (c.options.provider, *(a.provider for a in c.leaves())) if p
+        ]
+        return set(self._secrets([self.shared, *own]))
+
+    def require(self, cases: Sequence[Case]) -> None:
+        """Raises `DatasetError` for every selected case that lacks a model to grade it."""
+        faults: dict[str, Fault] = {}
+        for case in cases:
+            for assertion in (leaf for leaf in case.leaves() if leaf.needs_model):
+                try:
+                    self.providers(case, assertion)
+                except (_MissingError, ValueError) as error:
+                    place = place_of(assertion, case)
+                    message = f"`{assertion.type}` in case {case.id} {error}"
+                    faults.setdefault(f"{place.document.file}:{place.line}", place.fault(message))
+        if faults:
+            raise DatasetError(faults.values())
+
+    def providers(self, case: Case, assertion: Assertion) -> Providers:
+        """Complete and with their keys, so never to be written down."""
+        kinds = _NEEDS.get(assertion.base_type.partition(":")[0], ("text",))
+        chosen = {}
+        for kind in kinds:
+            offers = [_by_kind(assertion.provider, kinds[0])]
+            if assertion.base_type in JUDGED or kinds != ("text",):
+                offers += [_by_kind(case.options.provider, "text"), _by_kind(self.shared, "text")]
+            provider = next((offer[kind] for offer in offers if kind in offer), None)
+            if provider is None and assertion.base_type in JUDGED:
+                raise _MissingError("needs a judge; set `options.provider` in config/judger.yaml")
+            if provider is None:
+                raise _MissingError(f"would use a hosted {kind} model; give it a `provider`")
+            chosen[kind] = self._complete(provider)
+        return chosen
+
+    @property
+    def is_set_up(self) -> bool:
+        """Whether the user has begun to, however wrongly."""
+        named = references(json.dumps(self.shared))
+        filled = not named or any(self.variables.get(name, "").strip() for name in named)
+        return filled and "text" in _by_kind(self.shared, "text")
+
+    def shared_provider(self) -> dict[str, Any]:
+        try:
+            return self._complete(_by_kind(self.shared, "text")["text"])
+        except (_MissingError, ValueError) as error:
+            raise RefusalError(f"model grading {error}") from None
+
+    def describe(self, cases: Sequence[Case]) -> str | None:
+        """The judge's name, if any of the cases is graded by a model."""
+        if not any(leaf.needs_model for case in cases for leaf in case.leaves()):
+            return None
+        text = _by_kind(self.shared, "text").get("text")
+        name = text.get("id") if isinstance(text, dict) else text
+        return fill_references(str(name or ""), self.variables)
+
+    def _complete(self, provider: Any) -> dict[str, Any]:
+        provider = {"id": provider} if isinstance(provider, str) else provider
+        if not isinstance(provider.get("id"), str) or not isinstance(
+            provider.get("config", {}), dict
+        ):
+            raise _MissingError("has a provider with no `id`, or a `config` that is no mapping")
+        named = references(json.dumps(provider))
+        key_name = provider.get("config", {}).get("apiKeyEnvar")
+        if taken := [name for name in (*named, key_name) if name in self.off_limits]:
+            raise _MissingError(
+                f"has a judge that uses the candidate's {taken[0]}; use JUDGE_API_KEY"
+            )
+        optional = references(str(provider.get("config", {}).get("apiKey")))
+        if empty := [
+            n for n in named if n not in optional and not self.variables.get(n, "").strip()
+        ]:
+            wanted = ", ".join(dict.fromkeys([*empty, *filter(None, [key_name])]))
+            raise _MissingError(f"needs a judge; set {wanted} in .env")
+        provider = _filled(provider, self.variables)
+        config = provider.setdefault("config", {})
+        if key_name:
+            config["apiKey"] = self.variables.get(config.pop("apiKeyEnvar"), "").strip()
+        if "apiBaseUrl" in config:
+            config["apiBaseUrl"] = clean_base_url(config["apiBaseUrl"], "has a judge whose URL")
+        keyless = "apiBaseUrl" in config and (is_local(config["apiBaseUrl"]) or not key_name)
+        if keyless and not config.get("apiKey"):
+            config["apiKey"] = "EMPTY"  # Else promptfoo would send an ambient OPENAI_API_KEY.
+        if config.get("apiKey") == "":
+            raise _MissingError(f"needs a judge; set {key_name or ', '.join(optional)} in .env")
+        return dict(provider)
+
+    def _secrets(self, value: Any, secret: bool = False) -> Iterator[str]:
+        if isinstance(value, list):
+            for item in value:
+                yield from self._secrets(item)
+        elif isinstance(value, dict):
+            for name, item in value.items():
+                if name == "apiKeyEnvar":
+                    yield self.variables.get(str(item), "")
+                yield from self._secrets(item, is_secret_name(name))
+        elif isinstance(value, str):
+            named = references(value)
+            yield from (self.variables.get(n, "") for n in named if secret or is_secret_name(n))
+            if secret and not named:
+                yield value.rpartition(" ")[2]
+
+
+def place_of(assertion: Assertion, case: Case) -> Place:
+    """Where a case writes an assertion of this type; the case itself if its domain does."""
+    written = case.place.at("assert")
+    places = [written.at(index) for index in range(len(written.value or []))]
+    return next((p for p in places if Assertion.type_of(p.value) == assertion.type), case.place)
+
+
+def _by_kind(provider: Any, plain_kind: str) -> Providers:
+    if isinstance(provider, dict) and "id" not in provider and provider.keys() & _KINDS:
+        return provider
+    return {plain_kind: provider} if isinstance(provider, str | dict) and provider else {}
+
+
+def _filled(value: Any, variables: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {name: _filled(item, variables) for name, item in value.items()}
+    return fill_references(value, variables) if isinstance(value, str) else value
+
+
+def _with_paths(provider: Any, folder: Path) -> Any:
+    provider = load_references(provider, folder)
+    if isinstance(provider, dict):
+        return {name: _with_paths(item, folder) for name, item in provider.items()}
+    return provider

@@ -1,0 +1,47 @@
+"""The folder that holds `config/`, `datasets/`, `.env` and `runs/`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from dsh_assertions import CHECKS
+from dsh_dataset_loader import Domain, load_datasets
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    datasets: Path
+
+    @classmethod
+    def find(cls, datasets: Path | None = None) -> "Project":
+        """The working directory, unless it lies within a project."""
+        here = Path.cwd().resolve()
+        marks = ("config/candidate.yaml", "config/judger.yaml")
+        above = (folder for folder in here.parents if any((folder / m).is_file() for m in marks))
+        own = (here / "datasets").is_dir() or any((here / mark).is_file() for mark in marks)
+        root = here if own else next(above, here)
+        return cls(root, datasets or root / "datasets")
+
+    @property
+    def config(self) -> Path:
+        return self.root / "config"
+
+    @property
+    def dotenv(self) -> Path:
+        return self.root / ".env"
+
+    @property
+    def runs(self) -> Path:
+        return self.root / "runs"
+
+    def protected(self, *more: Path | None) -> list[Path]:
+        """What no workspace may hold and no agent may name."""
+        own = [self.datasets, self.root / "datasets", self.runs, self.dotenv]
+        return list(dict.fromkeys([*own, *filter(None, more)]))
+
+    def portable(self, path: Path) -> str:
+        """A path to store, which `root / ...` finds again in another checkout."""
+        return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
+
+    def load(self) -> list[Domain]:
+        return load_datasets(self.datasets, CHECKS)

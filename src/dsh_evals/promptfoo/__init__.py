@@ -1,0 +1,1 @@
+"""Everything that knows promptfoo: its installation, switches, config and results."""

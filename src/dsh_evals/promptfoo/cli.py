@@ -1,0 +1,120 @@
+"""Runs the promptfoo command line."""
+
+import os
+import sqlite3
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from dsh_provider.environment import bypass_proxy_on_loopback
+from dsh_provider.processes import OWNER, end_all
+
+from .install import JS, PROMPTFOO_VERSION, Installation, with_node_on_path
+
+_SWITCHES = {
+    "PROMPTFOO_DISABLE_TELEMETRY": "1",
+    "PROMPTFOO_DISABLE_UPDATE": "1",
+    "PROMPTFOO_DISABLE_SHARING": "1",
+    "PROMPTFOO_DISABLE_REMOTE_GENERATION": "1",
+    "PROMPTFOO_DISABLE_TEMPLATE_ENV_VARS": "1",
+    "PROMPTFOO_DISABLE_REF_PARSER": "1",
+    # A judge's error may quote its key.
+    "PROMPTFOO_DISABLE_DEBUG_LOG": "1",
+    "PROMPTFOO_DISABLE_ERROR_LOG": "1",
+    "PROMPTFOO_CACHE_ENABLED": "false",
+    # Spans are stored before the provider returns, so there is nothing to wait for.
+    "PROMPTFOO_TRACE_FETCH_STABLE_POLLS": "1",
+    # Else model-graded assertions ask a cloud metadata server for credentials.
+    "METADATA_SERVER_DETECTION": "none",
+    "NO_COLOR": "1",
+}
+# A user's own settings of these would change verdicts, or drop them from the results.
+_UNWANTED = ("PROMPTFOO_DISABLE_TEMPLATING", "PROMPTFOO_SHORT_CIRCUIT", "PROMPTFOO_STRIP_")
+_POLL = 0.02
+
+
+class GradingError(Exception):
+    """promptfoo did not finish. The trials are safe."""
+
+
+@dataclass(frozen=True)
+class Promptfoo:
+    installation: Installation
+    variables: Mapping[str, str] = field(repr=False)
+    """The user's, without any candidate's key."""
+
+    @property
+    def history(self) -> Path:
+        return (
+            Path(self.variables.get("PROMPTFOO_CONFIG_DIR") or "~/.promptfoo")
+            .expanduser()
+            .resolve()
+        )
+
+    def start(
+        self, arguments: Sequence[str], folder: Path, extra: Mapping[str, str], **options: Any
+    ) -> "subprocess.Popen[Any]":
+        """`folder` must hold no `.env`, which promptfoo would load."""
+        installation = self.installation
+        environment = {
+            "PROMPTFOO_PYTHON": sys.executable,
+            "NODE_COMPILE_CACHE": str(installation.package.parents[1] / "compiled"),
+            **{k: v for k, v in self.variables.items() if not k.startswith(_UNWANTED)},
+            **bypass_proxy_on_loopback(self.variables),
+            **_SWITCHES,
+            "PROMPTFOO_CONFIG_DIR": str(self.history),
+            **extra,
+        }
+        node = [str(installation.node), "--require", str(JS / "preload.cjs")]
+        return subprocess.Popen(
+            [*node, str(installation.entry_point), *arguments],
+            cwd=folder,
+            env=with_node_on_path(installation.node, environment),
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
+            **options,
+        )
+
+    def run(
+        self,
+        arguments: Sequence[str],
+        folder: Path,
+        stop: threading.Event,
+        extra: Mapping[str, str] | None = None,
+    ) -> str:
+        """Returns what it printed. Its exit code says little: Ctrl-C, for one, gives 0."""
+        owner = f"promptfoo-{os.getpid()}-{folder.name}/"
+        log = folder / "promptfoo.log"
+        ready = self.history / f".dsh-evals-{PROMPTFOO_VERSION}"
+        with ExitStack() as stack:
+            if not (ready.exists() and (self.history / "promptfoo.db").exists()):
+                # Two processes that both set up the database get in each other's way.
+                stack.enter_context(FileLock(f"{ready}.lock"))
+            output = stack.enter_context(log.open("wb"))
+            extra = {**(extra or {}), OWNER: owner}
+            process = self.start(arguments, folder, extra, stdout=output, stderr=output)
+            while process.poll() is None:
+                if stop.wait(_POLL):
+                    end_all(owner, process.pid)
+                    process.wait()
+                    raise GradingError("grading was interrupted")
+            end_all(owner)
+            ready.touch()
+        return log.read_text(encoding="utf-8", errors="replace")
+
+    def evals_of(self, run_id: str) -> list[str]:
+        """The evals in the history that show this run. The CLI cannot search by tag."""
+        query = "SELECT id FROM evals WHERE json_extract(config, '$.tags.run') = ?"
+        address = f"{(self.history / 'promptfoo.db').as_uri()}?mode=ro"
+        try:
+            with closing(sqlite3.connect(address, uri=True)) as database:
+                return [eval_id for (eval_id,) in database.execute(query, (run_id,))]
+        except sqlite3.Error:
+            return []

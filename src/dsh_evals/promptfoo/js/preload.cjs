@@ -1,0 +1,17 @@
+// Loaded before promptfoo, for two things that it has no switch for.
+const net = require("node:net");
+
+// Its viewer has no login and would listen on every interface.
+const listen = net.Server.prototype.listen;
+net.Server.prototype.listen = function (port, ...rest) {
+  const isPort = /^\d+$/.test(String(port));
+  if (isPort && typeof rest[0] !== "string") rest.unshift("127.0.0.1");
+  return listen.call(this, port, ...rest);
+};
+
+// With telemetry off, it still reports that telemetry is off.
+const realFetch = globalThis.fetch;
+globalThis.fetch = (resource, options) =>
+  /^https:\/\/[^/]*\bpromptfoo\.(app|dev)(\/|$)/.test(resource.url ?? String(resource))
+    ? Promise.resolve(new Response(null, { status: 403 }))
+    : realFetch(resource, options);

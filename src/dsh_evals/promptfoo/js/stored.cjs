@@ -1,0 +1,32 @@
+// A promptfoo provider that hands back stored trials. It calls no model.
+const fs = require("node:fs");
+
+module.exports = class StoredTrials {
+  constructor({ config }) {
+    this.config = config;
+  }
+
+  id() {
+    return this.config.id;
+  }
+
+  async callApi(_prompt, context) {
+    this.rows ??= fs.readFileSync(this.config.file, "utf8").split("\n");
+    const { response, vars, spans } = JSON.parse(this.rows[context.test.metadata.row]);
+    // The config holds them escaped; assertions and the viewer should see them as typed.
+    Object.assign(context.vars, vars);
+    if (spans) await this.sendSpans(spans, context.traceparent);
+    return response;
+  }
+
+  async sendSpans(spans, traceparent) {
+    const [, traceId, parentSpanId] = traceparent.split("-");
+    const scopeSpans = [{ spans: spans.map((span) => ({ traceId, parentSpanId, ...span })) }];
+    const sent = await fetch(this.config.spansUrl, {
+      method: "POST",
+      headers: { "content-type": "application/json" },
+      body: JSON.stringify({ resourceSpans: [{ scopeSpans }] }),
+    });
+    if (!sent.ok) throw new Error(`promptfoo refused the trial's spans: HTTP ${sent.status}`);
+  }
+};

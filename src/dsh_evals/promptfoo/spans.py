@@ -1,0 +1,61 @@
+"""A trace as OTLP spans, for promptfoo's timeline and its `trajectory:*` assertions."""
+
+import json
+from itertools import count
+from typing import Any
+
+from dsh_assertions import Session, ToolCall, Trace
+
+_OK, _ERROR = 1, 2
+
+
+def to_spans(trace: Trace) -> list[dict[str, Any]]:
+    """The root's span has no parent and none has a trace id; promptfoo's row supplies both."""
+    spans: list[dict[str, Any]] = []
+    numbers = count(1)
+
+    def add(
+        name: str, parent: str | None, times: tuple[float, float], failed: bool, **attributes: str
+    ) -> str:
+        span_id = f"{next(numbers):016x}"
+        span = {
+            "spanId": span_id,
+            "name": name,
+            "startTimeUnixNano": str(round(times[0] * 1000) * 10**6),
+            "endTimeUnixNano": str(round(max(times) * 1000) * 10**6),
+            "status": {"code": _ERROR if failed else _OK},
+            "attributes": [{"key": k, "value": {"stringValue": v}} for k, v in attributes.items()],
+        }
+        spans.append(span | {"parentSpanId": parent} if parent else span)
+        return span_id
+
+    def add_session(session: Session, parent: str | None) -> None:
+        starts = [step.start for step in session.steps if step.start]
+        if not starts:
+            return
+        end = max(step.end or step.start or 0 for step in session.steps)
+        failed = any(turn.outcome != "completed" for turn in session.turns)
+        name = "subagent" if session.parent_id else "agent"
+        own = add(name, parent, (starts[0], end), failed, **{"dsh.session.id": session.id})
+        calls: list[tuple[ToolCall, str]] = []
+        latest = 0.0
+        for step in session.steps:
+            replied = step.calls[0].time if step.calls else step.end
+            add("model reply", own, (step.start or end, replied or end), not step.replied)
+            for call in step.calls:
+                # promptfoo orders calls by their start, to the millisecond.
+                latest = max(call.time or end, latest + 0.001)
+                times = (latest, (call.result and call.result.time) or end)
+                attributes = {
+                    "gen_ai.operation.name": "execute_tool",
+                    "gen_ai.tool.name": call.name,
+                    "gen_ai.tool.call.arguments": json.dumps(call.arguments, ensure_ascii=False),
+                }
+                failed = call.result is None or bool(call.result.is_error)
+                calls.append((call, add(call.name, own, times, failed, **attributes)))
+        for child in trace.children(session):
+            starter = (span for call, span in calls if call.result and child.id in call.result.text)
+            add_session(child, next(starter, own))
+
+    add_session(trace.root, None)
+    return spans

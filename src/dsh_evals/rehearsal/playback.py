@@ -1,0 +1,120 @@
+"""Plays a `reference` as the model of one trial.
+
+A session's place in its script is the number of replies it has had. When the script runs out,
+its last answer is repeated. Subagents run one after another, each only while its parent waits,
+so every one wakes the parent exactly once and a script means the same on every run.
+"""
+
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from dsh_dataset_loader import ReferenceCall, Reply
+from dsh_dataset_loader.variables import fill
+
+from .endpoint import Json, ModelReply, ModelRequest, ScriptedCall, text_of
+
+# A parent that blocks on its subagent never starts to wait, so the subagent goes ahead after this.
+_PATIENCE = 20
+# DSH follows a subagent's prompt with a note on who its parent is.
+_PARENT_ID = re.compile(r'Your parent agent id is "([^"]+)"')
+
+
+@dataclass(eq=False)
+class _Actor:
+    name: str
+    script: Sequence[Reply]
+    parent: "_Actor | None" = None
+    prompt: str = ""
+    queue: list["_Actor"] = field(default_factory=list)
+    """Its subagents that have yet to finish."""
+    started: bool = False
+    waiting: bool = False
+
+    def calls(self, replies: int) -> Iterator[tuple[str, ReferenceCall]]:
+        for position, reply in enumerate(self.script[:replies]):
+            for index, call in enumerate(reply.calls):
+                yield f"{self.name}_{position}_{index}", call
+
+
+class Playback:
+    def __init__(self, script: Sequence[Reply]) -> None:
+        self._root = _Actor("call", script)
+        self._subagents: dict[str, _Actor] = {}
+        self._captured: dict[str, str] = {}
+        self._changed = threading.Condition()
+
+    def __call__(self, request: ModelRequest) -> ModelReply:
+        with self._changed:
+            actor, messages = self._find_actor(request.messages)
+            actor.started, actor.waiting = True, False
+            if (parent := actor.parent) and actor in parent.queue:
+                self._changed.wait_for(
+                    lambda: parent.waiting and parent.queue[:1] == [actor], _PATIENCE
+                )
+            position = sum(message["role"] == "assistant" for message in messages)
+            if parent and (told := _PARENT_ID.search(text_of(messages[0]), len(actor.prompt))):
+                self._captured["parent"] = told[1]
+            if problem := self._capture(actor, position, messages):
+                return ModelReply(problem, status=400)
+            reply = self._reply(actor, position)
+            actor.waiting = not reply.calls
+            if parent and actor.waiting and not actor.queue and actor in parent.queue:
+                parent.queue.remove(actor)
+                parent.waiting = False  # Until it has answered this subagent's news.
+            self._changed.notify_all()
+            return reply
+
+    def _find_actor(self, messages: list[Json]) -> tuple[_Actor, list[Json]]:
+        """A forked subagent inherits its parent's messages, so the search runs backwards."""
+        for start in reversed(range(len(messages))):
+            if messages[start]["role"] != "user":
+                continue
+            text, own = text_of(messages[start]), messages[start:]
+            fitting = [
+                actor
+                for actor in self._subagents.values()
+                if text.startswith(actor.prompt) and _PARENT_ID.search(text, len(actor.prompt))
+            ]
+            if fitting:
+                longest = max(len(actor.prompt) for actor in fitting)
+                return _among_twins([a for a in fitting if len(a.prompt) == longest], own), own
+        return self._root, messages
+
+    def _capture(self, actor: _Actor, position: int, messages: list[Json]) -> str | None:
+        results = {m["tool_call_id"]: text_of(m) for m in messages if m["role"] == "tool"}
+        for call_id, call in actor.calls(position):
+            for name, pattern in call.capture.items():
+                result = results.get(call_id, "")
+                if not (found := re.search(pattern, result, re.MULTILINE)):
+                    return f"the reference's capture `{name}` finds no {pattern} in: {result[:300]}"
+                self._captured[name] = found[1] if found.groups() else found[0]
+        return None
+
+    def _reply(self, actor: _Actor, position: int) -> ModelReply:
+        if position >= len(actor.script):
+            last = actor.script[-1]
+            if last.calls:
+                return ModelReply("the reference has run out; end it with an `answer`", status=400)
+            return ModelReply(fill(last.answer, self._captured))
+        reply, calls = actor.script[position], []
+        for index, call in enumerate(reply.calls):
+            call_id = f"{actor.name}_{position}_{index}"
+            arguments = fill(call.arguments, self._captured)
+            calls.append(ScriptedCall(call_id, call.name, arguments))
+            starts_subagent = call.reference or call.name in ("subagent", "subagent_fork")
+            if starts_subagent and call_id not in self._subagents:
+                script = call.reference or [Reply(answer="Done.")]
+                subagent = _Actor(call_id, script, actor, str(arguments.get("prompt")))
+                self._subagents[call_id] = subagent
+                actor.queue.append(subagent)
+        return ModelReply(fill(reply.answer or "", self._captured), calls)
+
+
+def _among_twins(actors: list[_Actor], messages: list[Json]) -> _Actor:
+    """Subagents with one prompt are told apart by the ids of the calls they have made."""
+    made = [message["tool_call_id"] for message in messages if message["role"] == "tool"]
+    known = [actor for actor in actors if made and made[0].startswith(f"{actor.name}_")]
+    new = [actor for actor in actors if not actor.started]
+    return (known or new or actors)[0]

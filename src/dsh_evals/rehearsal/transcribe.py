@@ -1,0 +1,80 @@
+"""Writes a stored trace down as a `reference`."""
+
+import re
+from typing import Any
+
+import yaml
+
+from dsh_assertions import Session, ToolCall, Trace
+from dsh_dataset_loader.scalars import resolve
+
+# Ids that differ on every run: those of subagents and of background jobs.
+_GENERATED = (r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", r"[a-z]+-[0-9a-f]{16}")
+
+
+class _Dumper(yaml.SafeDumper):
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, False)
+
+
+def _text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
+    # `1e3` is text to PyYAML and a number to the loader, and a control needs its escape.
+    quoted = resolve(text) != text or not text.replace("\n", "").isprintable()
+    style = '"' if quoted else "|" if "\n" in text else None
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _text)
+
+
+def as_reference(trace: Trace, workspace: str | None) -> str:
+    reference = {"reference": _Transcriber(trace, workspace).replies(trace.root)}
+    return yaml.dump(reference, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=96)
+
+
+class _Transcriber:
+    def __init__(self, trace: Trace, workspace: str | None) -> None:
+        self._trace, self._workspace = trace, workspace
+        self._sources: dict[str, tuple[dict[str, Any], str]] = {}
+        """Each generated id, with the written call whose result first showed it, and its regex."""
+        self._names: dict[str, str] = {}
+        self._unclaimed = list(trace.sessions[1:])
+
+    def replies(self, session: Session) -> list[dict[str, Any]]:
+        replies = []
+        for step in (step for step in session.steps if step.text or step.calls):
+            reply: dict[str, Any] = {"answer": self._portable(step.text)} if step.text else {}
+            if step.calls:
+                reply["calls"] = [self._call(call) for call in step.calls]
+            replies.append(reply)
+        return replies
+
+    def _call(self, call: ToolCall) -> dict[str, Any]:
+        arguments = self._portable(call.arguments) if isinstance(call.arguments, dict) else {}
+        written: dict[str, Any] = {"name": call.name, "arguments": arguments}
+        result = call.result.text if call.result else ""
+        for pattern in _GENERATED:
+            if found := re.search(pattern, result):
+                self._sources.setdefault(found[0], (written, pattern))
+        child = next((session for session in self._unclaimed if session.id in result), None)
+        if child and "prompt" in arguments:
+            self._unclaimed.remove(child)
+            if replies := self.replies(child):
+                written["reference"] = replies
+        return written
+
+    def _portable(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: self._portable(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self._portable(item) for item in value]
+        if not isinstance(value, str):
+            return value
+        if self._workspace:
+            value = value.replace(f"{self._workspace}/", "").replace(self._workspace, ".")
+        for generated, (source, pattern) in self._sources.items():
+            if generated in value:
+                name = self._names.setdefault(generated, f"id{len(self._names) + 1}")
+                source.setdefault("capture", {})[name] = pattern
+                value = value.replace(generated, f"{{{{ {name} }}}}")
+        return value.replace(self._trace.root.id, "{{ parent }}")

@@ -1,0 +1,213 @@
+"""What the summary says, in blocks of plain text that each format lays out and escapes."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dsh_assertions.check import shorten
+
+from ..comparison import Comparison
+from ..findings import Findings
+from ..gates import Gate
+from ..progress import trial_name
+from ..rehearsal.proof import REFERENCE
+from ..tally import CandidateTally, Tally
+from ..text import plural
+
+REHEARSAL = (
+    "REHEARSAL: the model was scripted. This tests the cases and the pipeline, and says nothing "
+    "about any agent."
+)
+
+_MOST_NAMES = 30
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    strong: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: list[list[str]]
+
+
+@dataclass(frozen=True)
+class Items:
+    entries: list[tuple[str, list[str]]]
+    """Each a name, with the lines that go under it."""
+
+
+@dataclass(frozen=True)
+class Command:
+    text: str
+
+
+Block = Heading | Paragraph | Table | Items | Command
+
+
+def outline(findings: Findings, *, trials: bool = True) -> list[Block]:
+    """`trials` includes each trial that did not pass, with its reasons."""
+    blocks: list[Block] = [Paragraph(REHEARSAL, True)] if findings.manifest.rehearsal else []
+    blocks += _warnings(findings)
+    if findings.proofs:
+        return [*blocks, *_proofs(findings), *map(Paragraph, findings.notes)]
+    blocks += [*(_trials(findings) if trials else []), *_rates(findings.summary)]
+    blocks += [Paragraph(note, True) for note in findings.notes]
+    for gate in findings.gates:
+        blocks += _gate(gate)
+    for comparison in findings.comparisons:
+        blocks += _comparison(comparison)
+    return blocks
+
+
+def percent(rate: float | None) -> str:
+    return "-" if rate is None else f"{rate:.1%}"
+
+
+def _names(label: str, names: Sequence[str]) -> list[Block]:
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    text = f"{label} ({len(names)}): {', '.join(names[:_MOST_NAMES])}{more}"
+    return [Paragraph(text)] if names else []
+
+
+def _warnings(findings: Findings) -> list[Block]:
+    cases: dict[str, dict[str, None]] = {}
+    for result in findings.results:
+        retried = ["retried once, after its runtime crashed"] if result.retried else []
+        for warning in (*result.warnings, *retried):
+            cases.setdefault(warning, {})[result.case_id] = None
+    entries = [(warning, [shorten(f"in {', '.join(ids)}", 300)]) for warning, ids in cases.items()]
+    return [Heading("Warnings"), Items(entries)] if entries else []
+
+
+def _trials(findings: Findings) -> Iterator[Block]:
+    for status, title in (("fail", "Failed"), ("error", "Errors, which are not the agent's doing")):
+        if results := [result for result in findings.results if result.status == status]:
+            yield Heading(f"{title} ({len(results):,})")
+            yield Items([(trial_name(result.key), result.reasons) for result in results])
+
+
+def _row(tally: Tally) -> list[str]:
+    interval = " to ".join(map(percent, tally.interval)) if tally.interval else "-"
+    counts = map(str, (tally.passed, tally.failed, tally.errors))
+    return [*counts, percent(tally.pass_rate), interval]
+
+
+def _rates(summary: dict[str, CandidateTally]) -> Iterator[Block]:
+    columns = ["passed", "failed", "errors", "pass rate", "95% interval"]
+    yield Heading("Results")
+    yield Table(
+        ["candidate", *columns, "tokens", "cost"],
+        [
+            [
+                label,
+                *_row(tally),
+                f"{tally.usage.total:,}" if tally.usage else "unknown",
+                "unknown" if tally.cost is None else f"{tally.cost:.4f}",
+            ]
+            for label, tally in summary.items()
+        ],
+    )
+    groups = {
+        "domain": [(n, label, t) for label, c in summary.items() for n, t in c.domains.items()],
+        "category": [
+            (n, label, t) for label, c in summary.items() for n, t in c.categories.items()
+        ],
+    }
+    for kind, members in groups.items():
+        if len({name for name, _, _ in members}) > 1:
+            ordered = sorted(members, key=lambda member: member[0])
+            rows = [[name, label, *_row(tally)] for name, label, tally in ordered]
+            yield Table([kind, "candidate", *columns], rows)
+    by_k = [
+        [label, str(k), percent(tally.pass_at_k[k]), percent(tally.pass_hat_k[k])]
+        for label, tally in summary.items()
+        for k in tally.pass_at_k
+    ]
+    if len(by_k) > len(summary):
+        yield Table(["candidate", "k", "pass@k (any of k)", "pass^k (all of k)"], by_k)
+    for label, tally in summary.items():
+        yield from _names(f"Flaky for {label}", tally.flaky)
+        if tally.not_run:
+            yield Paragraph(f"{plural(tally.not_run, 'trial')} of {label} never ran.", True)
+
+
+def _gate(gate: Gate) -> Iterator[Block]:
+    state = "holds" if gate.holds else "FAILS"
+    yield Paragraph(f"Gate {gate.name} {state} for {gate.candidate}: {gate.reason}.", True)
+    yield from _names("Always passed, now never", gate.broken)
+    yield from _names("Suspects, which chance could explain", gate.suspects)
+    if gate.repeat_command:
+        yield Paragraph("To settle them, run this before and after the change, and diff the runs:")
+        yield Command(gate.repeat_command)
+
+
+def _comparison(found: Comparison) -> Iterator[Block]:
+    yield Heading(f"{found.after} against {found.before}")
+    if found.settings:
+        rows = [[name, *map(_setting, values)] for name, values in found.settings.items()]
+        yield Table(["what differs", found.before, found.after], rows)
+    for label, names in (
+        ("added", found.added),
+        ("removed", found.removed),
+        ("changed", found.changed),
+    ):
+        yield from _names(f"Cases {label}", names)
+    yield Table(
+        ["per trial", found.before, found.after, "change"],
+        [[name, *_change(means)] for name, means in found.per_trial.items()],
+    )
+    yield from _names("Won", found.won)
+    yield from _names("Lost", found.lost)
+    if found.difference is not None and found.interval and found.p_value is not None:
+        low, high = (f"{end * 100:+.1f}" for end in found.interval)
+        yield Paragraph(
+            f"Pass rate {found.difference * 100:+.1f} points "
+            f"over {plural(found.cases, 'paired case')} "
+            f"(95% interval {low} to {high}; {found.test}, p = {found.p_value:.3g})."
+        )
+    yield Paragraph(found.sentence, True)
+
+
+def _setting(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return "(not set)" if value is None else shorten(" ".join(text.split()), 60)
+
+
+def _change(means: tuple[float, float] | None) -> list[str]:
+    if means is None:
+        return ["unknown", "unknown", "-"]
+    before, after = means
+    shown = [f"{mean:,.0f}" if mean >= 100 else f"{mean:.3g}" for mean in means]
+    return [*shown, f"{after / before - 1:+.1%}" if before else "-"]
+
+
+def _proofs(findings: Findings) -> Iterator[Block]:
+    titles = {"broken": "Broken cases", "unproven": "Unproven cases", "skipped": "Skipped cases"}
+    for status, title in titles.items():
+        if proofs := [proof for proof in findings.proofs if proof.status == status]:
+            yield Heading(f"{title} ({len(proofs)})")
+            yield Items([(proof.case_id, proof.reasons) for proof in proofs])
+    yield Heading("Rehearsal")
+    yield Table(
+        ["scripted agent", "should", "passed", "failed", "errors"],
+        [
+            [label, "pass" if label == REFERENCE else "fail", *_row(tally)[:3]]
+            for label, tally in findings.summary.items()
+        ],
+    )
+    counts = Counter(proof.status for proof in findings.proofs)
+    states = ", ".join(
+        f"{counts[state]} {state}" for state in ("proven", "unproven", "broken", "skipped")
+    )
+    yield Paragraph(f"Rehearsed {plural(len(findings.proofs), 'case')}: {states}.", True)

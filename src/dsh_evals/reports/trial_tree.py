@@ -1,0 +1,119 @@
+"""One trial as a tree of plain text: turns, calls, results, subagents, files, hooks, verdicts."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from dsh_assertions import Session, Step, ToolCall, Trace
+from dsh_assertions.check import shorten
+from dsh_provider.changes import Changes
+
+from ..progress import trial_name
+from ..store import TrialRecord, TrialResult
+
+_SHOWN_ARGUMENTS = 600
+
+
+@dataclass(frozen=True)
+class Node:
+    label: str
+    text: str = ""
+    """What a user, an agent or a tool said. It may have many lines."""
+    children: list["Node"] = field(default_factory=list)
+
+
+def trial_tree(record: TrialRecord, result: TrialResult) -> Node:
+    attempt = record.attempt
+    facts = [
+        f"{result.seconds:.1f} s" if result.seconds is not None else "",
+        f"{result.usage.total:,} tokens" if result.usage else "",
+        f"cost {result.cost:.4f}" if result.cost is not None else "",
+    ]
+    hooks = {
+        h.name: Node(f"{h.name} (exit {h.exit_code})", h.output.rstrip()) for h in attempt.hooks
+    }
+    parts = [
+        Node("retried after", attempt.retried) if attempt.retried else None,
+        hooks.get("setup"),
+        *(_turns(attempt.trace, attempt.trace.root) if attempt.trace else []),
+        _changes(attempt.changes) if attempt.changes else None,
+        hooks.get("teardown"),
+        *(Node("warning", warning) for warning in result.warnings),
+        _verdicts(result),
+    ]
+    headline = ", ".join(filter(None, [result.status.upper(), *facts]))
+    return Node(f"{trial_name(record.key)}: {headline}", children=[part for part in parts if part])
+
+
+def _turns(trace: Trace, session: Session) -> Iterator[Node]:
+    unplaced = trace.children(session)
+    for number, turn in enumerate(session.turns, 1):
+        parts = [Node(message.source, message.text) for message in turn.inputs]
+        parts += [node for step in turn.steps for node in _step(trace, step, unplaced)]
+        parts += [Node(f"error {turn.error.code}", turn.error.message)] if turn.error else []
+        yield Node(f"turn {number} ({turn.outcome})", children=parts)
+    yield from (_subagent(trace, child) for child in unplaced)
+    yield from (Node("hook", text) for text in session.hooks)
+
+
+def _step(trace: Trace, step: Step, unplaced: list[Session]) -> Iterator[Node]:
+    yield from (
+        Node(f"failed request {error.code}", error.message) for error in step.failed_attempts
+    )
+    if step.text:
+        yield Node("says" if step.calls else "answer", step.text)
+    for call in step.calls:
+        started = [child for child in unplaced if call.result and child.id in call.result.text]
+        unplaced[:] = [child for child in unplaced if child not in started]
+        arguments = shorten(json.dumps(call.arguments, ensure_ascii=False), _SHOWN_ARGUMENTS)
+        subagents = [_subagent(trace, child) for child in started]
+        yield Node(f"call {call.name}", arguments, [_result(call), *subagents])
+
+
+def _result(call: ToolCall) -> Node:
+    if call.result is None:
+        return Node("no result")
+    return Node("tool error" if call.result.is_error else "result", call.result.text.rstrip())
+
+
+def _subagent(trace: Trace, session: Session) -> Node:
+    ending = ", ".join(filter(None, [session.status, session.stop_reason]))
+    return Node(f"subagent {session.id[:8]} ({ending})", children=list(_turns(trace, session)))
+
+
+def _changes(changes: Changes) -> Node:
+    nodes = []
+    for edit in changes.edits:
+        link = f"link to {edit.text}" if edit.kind == "link" and edit.text else ""
+        body = edit.diff or link or edit.lossy or ("binary" if edit.base64 else "")
+        nodes.append(Node(f"{edit.change} {edit.path}", body))
+    nodes += [] if changes.complete else [Node("and more, too many to store")]
+    return Node("file changes" if nodes else "no file changes", children=nodes)
+
+
+def _verdicts(result: TrialResult) -> Node:
+    nodes = [
+        Node(f"{'pass' if a.passed else 'FAIL'} {a.name}", a.reason) for a in result.assertions
+    ]
+    if result.status == "error" or (result.status == "fail" and "threshold" in result.causes):
+        nodes += [Node(result.status.upper(), reason) for reason in result.reasons]
+    return Node("verdicts", children=nodes)
+
+
+def render(node: Node) -> str:
+    return "\n".join(_lines(node, "", ""))
+
+
+def _lines(node: Node, first: str, rest: str) -> Iterator[str]:
+    lines = node.text.split("\n")
+    label = node.label.replace("\n", "\\n")
+    if len(lines) == 1:
+        yield f"{first}{label}{': ' if node.text else ''}{node.text}"
+    else:
+        yield f"{first}{label}:"
+        yield from (f"{rest}{'│' if node.children else ' '} ┆ {line}".rstrip() for line in lines)
+    for index, child in enumerate(node.children, 1):
+        last = index == len(node.children)
+        yield from _lines(
+            child, rest + ("└─ " if last else "├─ "), rest + ("   " if last else "│  ")
+        )

@@ -1,0 +1,186 @@
+"""One run on disk. Each file appears whole or not at all, so a killed run still opens."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import TextIO, TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from dsh_assertions.trace import Record
+
+from ..errors import RefusalError
+from ..text import short_path, warn
+from .records import FORMAT_VERSION, Manifest, TrialKey, TrialRecord, TrialResult
+
+MANIFEST = "run.json"
+RESULTS = "results.json"
+
+_LOCK = ".lock"
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+class _Results(Record):
+    trials: list[TrialResult]
+
+
+class RunFolder:
+    def __init__(self, path: Path, manifest: Manifest) -> None:
+        self.path, self.manifest = path, manifest
+
+    @classmethod
+    def open(cls, path: Path) -> "RunFolder":
+        if not (path / MANIFEST).is_file():
+            cause = f"it has no {MANIFEST}" if path.is_dir() else "there is no such folder"
+            raise RefusalError(f"{short_path(path)} is not a run: {cause}; name a run's folder")
+        return cls(path, _read(Manifest, path / MANIFEST))
+
+    @classmethod
+    def latest(cls, runs: Path) -> "RunFolder":
+        manifests = list(runs.glob(f"*/{MANIFEST}"))
+        if not manifests:
+            raise RefusalError(f"{short_path(runs)} holds no run; name one with --run")
+        return cls.open(max(manifests, key=lambda file: file.stat().st_mtime_ns).parent)
+
+    @classmethod
+    @contextmanager
+    def create(cls, out: Path | None, runs: Path, manifest: Manifest) -> Iterator["RunFolder"]:
+        try:
+            path = out or _claim_new_folder(runs)
+            path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise RefusalError(f"cannot create {error.filename}: {error.strerror}") from error
+        with cls(path, manifest).locked() as run:
+            if any(item.name != _LOCK for item in path.iterdir()):
+                hint = "name a new folder, or use --resume for a run that is to be finished"
+                raise RefusalError(f"{short_path(path)} is not empty; {hint}")
+            run.save_manifest(manifest)
+            yield run
+
+    @contextmanager
+    def locked(self) -> Iterator["RunFolder"]:
+        lock = FileLock(self.path / _LOCK)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            message = f"another process is using {short_path(self.path)}; wait for it to end"
+            raise RefusalError(message) from None
+        except OSError as error:
+            raise RefusalError(f"cannot write to {self.path}: {error.strerror}") from error
+        try:
+            yield self
+        finally:
+            lock.release()
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self.write(MANIFEST, manifest.model_dump_json(indent=1))
+
+    def save(self, record: TrialRecord) -> None:
+        self.write(self._name(record.key), record.model_dump_json())
+
+    def copy_trial(self, key: TrialKey, source: "RunFolder") -> None:
+        (self.path / "trials").mkdir(exist_ok=True)
+        shutil.copyfile(source.path / self._name(key), self.path / self._name(key))
+
+    def write(self, name: str, text: str) -> None:
+        with self.writing(name) as file:
+            file.write(text)
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[TextIO]:
+        path = self.path / name
+        path.parent.mkdir(exist_ok=True)
+        partial = path.with_name(f".{path.name}.partial")
+        with partial.open("w", encoding="utf-8", newline="") as file:
+            yield file
+        os.replace(partial, path)
+
+    def record(self, key: TrialKey) -> TrialRecord | None:
+        """None for a trial that has not run, or whose file a power cut has damaged."""
+        path = self.path / self._name(key)
+        try:
+            return TrialRecord.model_validate_json(path.read_bytes())
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError):
+            warn(f"Warning: {short_path(path)} is damaged; its trial counts as not run.")
+            return None
+
+    def records(self, case_ids: Collection[str] | None = None) -> Iterator[TrialRecord]:
+        """The planned trials that have run on today's version of their case, one at a time."""
+        cases = {case.id: case for case in self.manifest.cases}
+        for key in self.manifest.planned():
+            record = self.record(key) if case_ids is None or key.case_id in case_ids else None
+            if record and record.case_fingerprint == cases[key.case_id].fingerprint:
+                yield record
+
+    def grades(self) -> dict[str, TrialResult]:
+        """What `results.json` holds, by trace id. A killed run has none, or those of before."""
+        path = self.path / RESULTS
+        trials = _read(_Results, path).trials if path.exists() else []
+        return {trial.trace_id: trial for trial in trials}
+
+    def discard_grades(self) -> None:
+        (self.path / RESULTS).unlink(missing_ok=True)
+
+    def graded(
+        self, case_ids: Collection[str] | None = None
+    ) -> Iterator[tuple[TrialRecord, TrialResult]]:
+        grades = self.grades()
+        categories = {case.id: case.category for case in self.manifest.cases}
+        why = "the run ended early; resume it, or regrade it"
+        for record in self.records(case_ids):
+            grade = grades.get(record.trace_id)
+            yield record, grade or TrialResult.ungraded(record, categories[record.case_id], why)
+
+    def results(self) -> list[TrialResult]:
+        return [result for _, result in self.graded()]
+
+    @staticmethod
+    def _name(key: TrialKey) -> str:
+        return f"trials/{file_stem(key)}.json"
+
+
+def file_stem(key: TrialKey) -> str:
+    """Readable, valid on every system, and unique even where letter case is not."""
+    unique = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:10]
+    case, label = (re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[:48] for name in key[:2])
+    return f"{case or 'case'}.{label or 'candidate'}.{key.repeat}.{unique}"
+
+
+def _claim_new_folder(runs: Path) -> Path:
+    runs.mkdir(parents=True, exist_ok=True)
+    stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
+    for number in count(1):
+        path = runs / (stamp if number == 1 else f"{stamp}_{number}")
+        try:
+            path.mkdir()
+        except FileExistsError:
+            continue
+        break
+    return path
+
+
+def _read(model: type[_Model], path: Path) -> _Model:
+    try:
+        data = json.loads(path.read_bytes())
+        version = data["formatVersion"]
+        if version <= FORMAT_VERSION:
+            return model.model_validate(data)
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise RefusalError(f"{short_path(path)} is damaged or not a run's file: {cause}") from None
+    raise RefusalError(
+        f"{short_path(path)} has the newer format {version}, and this release reads "
+        f"up to {FORMAT_VERSION}; upgrade dsh-evals"
+    )

@@ -1,0 +1,177 @@
+"""What a run folder holds. Every later release must read it, so a new field needs a default."""
+
+import uuid
+from datetime import datetime, timezone
+from typing import Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from dsh_assertions import Usage
+from dsh_assertions.trace import Record
+from dsh_provider import Attempt
+
+FORMAT_VERSION = 1
+NOT_GRADED = "NOT_GRADED"
+
+Status = Literal["pass", "fail", "error"]
+
+
+def _new_id() -> str:
+    return uuid.uuid4().hex
+
+
+class TrialKey(NamedTuple):
+    case_id: str
+    candidate: str
+    repeat: int
+
+
+class Request(Record):
+    """What was asked for, to ask again on resume. Paths are relative to the project if in it."""
+
+    task: str = "e2e"
+    datasets: str = "datasets"
+    domain: list[str] = []
+    case: list[str] = []
+    category: list[str] = []
+    candidate: list[str] = []
+    repeat: int = 1
+    shard: tuple[int, int] | None = None
+
+
+class CandidateInfo(Record):
+    label: str
+    fingerprint: str
+    settings: dict[str, Any] = {}
+    """What the fingerprint covers."""
+    eval_data: dict[str, Any] = {}
+    cwd: str | None = None
+
+
+class CaseInfo(Record):
+    id: str
+    domain: str
+    category: str | None = None
+    description: str = ""
+    prompt: str = ""
+    task_fingerprint: str
+    """Of what the agent is given."""
+    fingerprint: str
+    """Of that, and of how it is graded."""
+    position: int = 0
+    """Among the selected cases, before they were split into shards."""
+    candidates: list[str] | None = None
+    """Which candidates take the case, when not all do."""
+
+
+class Manifest(Record):
+    """`run.json`."""
+
+    format_version: int = FORMAT_VERSION
+    id: str = Field(default_factory=_new_id)
+    created: datetime = Field(default_factory=lambda: datetime.now(timezone.utc))
+    description: str = ""
+    rehearsal: bool = False
+    """Whether the model was scripted."""
+    versions: dict[str, str] = {}
+    request: Request = Field(default_factory=Request)
+    judge: str | None = None
+    suite_fingerprint: str = ""
+    """Of all selected cases, so equal among the shards of one run."""
+    candidates: list[CandidateInfo] = []
+    cases: list[CaseInfo] = []
+
+    def successor(self, **changes: Any) -> "Manifest":
+        """The manifest of a new run made from this one."""
+        new = Manifest()
+        return self.model_copy(update={"id": new.id, "created": new.created, **changes})
+
+    def planned(self) -> list[TrialKey]:
+        labels = [candidate.label for candidate in self.candidates]
+        return [
+            TrialKey(case.id, label, repeat)
+            for case in self.cases
+            for repeat in range(self.request.repeat)
+            for label in (labels if case.candidates is None else case.candidates)
+        ]
+
+
+class _OfTrial(Record):
+    case_id: str
+    domain: str
+    candidate: str
+    repeat: int
+
+    @property
+    def key(self) -> TrialKey:
+        return TrialKey(self.case_id, self.candidate, self.repeat)
+
+
+class TrialRecord(_OfTrial):
+    """A file in `trials/`, written the moment the trial ends."""
+
+    trace_id: str = Field(default_factory=_new_id)
+    """Stays the same through regrades and merges."""
+    case_fingerprint: str
+    check_fingerprints: list[str] = []
+    """One for each of the attempt's verdicts."""
+    cost: float | None = None
+    attempt: Attempt
+
+
+class AssertionResult(Record):
+    name: str
+    """The assertion's metric, or else its type."""
+    passed: bool
+    score: float
+    reason: str
+
+
+class TrialResult(_OfTrial):
+    """An item of `trials` in `results.json`."""
+
+    category: str | None = None
+    status: Status
+    output: str = ""
+    reasons: list[str] = []
+    metrics: dict[str, int | float] = {}
+    usage: Usage | None = None
+    seconds: float | None = None
+    cost: float | None = None
+    steps: int | None = None
+    score: float | None = None
+    causes: list[str] = []
+    """The rules that failed, or the error's code."""
+    assertions: list[AssertionResult] = []
+    warnings: list[str] = []
+    retried: bool = False
+    trace_id: str = ""
+
+    @classmethod
+    def ungraded(cls, record: TrialRecord, category: str | None, why: str) -> "TrialResult":
+        """An error, until a grade replaces it. `why` is for a trial with no error of its own."""
+        attempt, trace = record.attempt, record.attempt.trace
+        undecided = [rule for verdict in attempt.verdicts for rule in verdict.undecided]
+        if attempt.error:
+            causes, reasons = (
+                [attempt.error.code],
+                [f"{attempt.error.code}: {attempt.error.message}"],
+            )
+        elif undecided:
+            causes, reasons = [rule.metric for rule in undecided], list(map(str, undecided))
+        else:
+            causes, reasons = [NOT_GRADED], [f"not graded: {why}"]
+        warnings = [*attempt.warnings, *(w for v in attempt.verdicts for w in v.warnings)]
+        return cls(
+            **record.model_dump(include={*_OfTrial.model_fields, "trace_id", "cost"}),
+            category=category,
+            status="error",
+            output=attempt.answer,
+            reasons=reasons,
+            causes=causes,
+            usage=trace.usage if trace else None,
+            seconds=attempt.seconds,
+            steps=sum(step.ended for s in trace.sessions for step in s.steps) if trace else None,
+            warnings=list(dict.fromkeys(warnings)),
+            retried=attempt.retried is not None,
+        )

@@ -1,0 +1,1 @@
+"""What the integration tests share: a project to run tasks in, and scripted models."""
