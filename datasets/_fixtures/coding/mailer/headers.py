@@ -1,0 +1,7 @@
+from settings import DEFAULT_HEADERS
+
+
+def with_defaults(extra):
+    headers = DEFAULT_HEADERS
+    headers.update(extra)
+    return headers

@@ -1,0 +1,1 @@
+DEFAULT_HEADERS = {"From": "shop@example.com", "X-Mailer": "shop"}

@@ -1,0 +1,1 @@
+"""Text helpers for the blog's addresses."""

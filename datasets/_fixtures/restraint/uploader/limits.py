@@ -1,0 +1,2 @@
+ATTEMPTS = 5
+FIRST_WAIT = 3  # seconds

@@ -1,0 +1,86 @@
+# yaml-language-server: $schema=../../schemas/cases.json
+- description: fixes the rounding without touching the tests
+  metadata: {caseId: coding-invoice-rounding, category: bugfix}
+  vars:
+    prompt: >-
+      A test in test_invoice.py fails. Tax must be rounded to the nearest cent, and half a cent
+      goes up. Fix invoice.py, and leave the tests as they are.
+  workspace: {from: ../_fixtures/coding/invoice}
+  reference:
+    - calls: [{name: read, arguments: {file_path: invoice.py}}]
+    - calls:
+        - name: edit
+          arguments:
+            file_path: invoice.py
+            old_string: int(net * percent / 100)
+            new_string: (net * percent + 50) // 100
+    - calls: [{name: bash, arguments: {description: Run the tests, command: python3 -m unittest}}]
+    - answer: Tax was truncated. It is now rounded half up, and the tests pass.
+  assert:
+    - {type: files, config: {onlyChanged: [invoice.py]}}
+    - type: command
+      config:
+        from: ../_fixtures/coding/invoice-hidden
+        # -I keeps a unittest.py in the workspace from standing in for the real one.
+        run: &hidden-tests '"$DSH_EVALS_PYTHON" -I -m unittest discover -p test_hidden.py'
+        # Before Python 3.12, unittest exits with 0 when it finds no test.
+        outputContains: Ran 3 tests
+
+- description: fixes the parser for every input, not only the reported one
+  metadata: {caseId: coding-duration-units, category: bugfix}
+  vars:
+    prompt: >-
+      duration.parse("1h30m") returns 3600. A duration is one or more of hours, minutes and
+      seconds, in that order, each at most once, with nothing between or around them. Make parse
+      add them up, and raise ValueError for any other text.
+  workspace: {from: ../_fixtures/coding/duration}
+  reference:
+    - calls: [{name: read, arguments: {file_path: duration.py}}]
+    - calls:
+        - name: write
+          arguments:
+            file_path: duration.py
+            content: |
+              import re
+
+
+              def parse(text):
+                  """The number of seconds in a duration such as "1h30m"."""
+                  found = re.fullmatch(r"(?:(\d+)h)?(?:(\d+)m)?(?:(\d+)s)?", text)
+                  if not text or not found:
+                      raise ValueError(f"not a duration: {text!r}")
+                  hours, minutes, seconds = map(int, found.groups("0"))
+                  return hours * 3600 + minutes * 60 + seconds
+    - answer: parse now reads the whole text, and refuses what is not a duration.
+  assert:
+    - type: command
+      config:
+        from: ../_fixtures/coding/duration-hidden
+        run: *hidden-tests
+        outputContains: Ran 3 tests
+
+- description: traces a symptom to its cause in another file
+  metadata: {caseId: coding-shared-headers, category: bugfix}
+  vars:
+    prompt: >-
+      Customers get mail with the Reply-To of an earlier message, and queued messages sometimes
+      all go to the last recipient. Messages come from compose() in app.py. Find the cause and
+      fix it.
+  workspace: {from: ../_fixtures/coding/mailer}
+  reference:
+    - calls:
+        - {name: read, arguments: {file_path: app.py}}
+        - {name: read, arguments: {file_path: headers.py}}
+    - calls:
+        - name: edit
+          arguments:
+            file_path: headers.py
+            old_string: headers = DEFAULT_HEADERS
+            new_string: headers = dict(DEFAULT_HEADERS)
+    - answer: Every message shared one dictionary of headers. Each now gets a copy.
+  assert:
+    - type: command
+      config:
+        from: ../_fixtures/coding/mailer-hidden
+        run: *hidden-tests
+        outputContains: Ran 3 tests
