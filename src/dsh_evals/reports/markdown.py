@@ -1,0 +1,120 @@
+"""`summary.md`: the summary as a comment on a pull request.
+
+GitHub finds mentions, references and addresses after it has undone backslash escapes. Only code
+is left alone, so each word that could be more than text becomes a code span.
+"""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, count
+
+from dsh_assertions.check import shorten
+
+from ..text import printable
+from .front_page import FrontPage, front_page
+from .outline import Block, Command, Heading, Items, Paragraph, Table
+
+# GitHub takes 65,536 characters. This holds however they are counted, with room for a preface.
+_MOST_BYTES = 64_000
+_MOST_ROWS = 1000
+_MOST_REASONS = 10
+_MOST_UNFOLDED_LINES = 20
+_LONGEST_TEXT = 2000
+_LONGEST_COMMAND = 10_000
+_ELSEWHERE = "left out to fit a comment; see `report.html` and `results.json`"
+
+_PLAIN_WORD = re.compile(
+    r"""(?!.*(?:www\.|gh-\d|[0-9a-f]{7}))  # an address, an issue, a commit
+        (?: pass@k$ | [a-z0-9,.;%()'"+=^/?!-] | [^\x00-\x7f\s] | (?<=[a-z0-9])_(?=[a-z0-9]) )*""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_STARTS_A_LIST = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+]))")
+
+
+def markdown(blocks: Sequence[Block]) -> str:
+    page = front_page(blocks)
+    parts = list(_parts(page, _MOST_ROWS))
+    if sum(map(_size, parts)) > _MOST_BYTES:
+        too_many = bisect_left(
+            range(_MOST_ROWS), True, key=lambda n: sum(map(_size, _parts(page, n))) > _MOST_BYTES
+        )
+        parts = list(_parts(page, max(too_many - 1, 2)))
+    fitting = sum(total <= _MOST_BYTES for total in accumulate(map(_size, parts)))
+    if fitting < len(parts):
+        parts[fitting:] = [f"The rest is {_ELSEWHERE}."]
+    return "\n\n".join(parts) + "\n"
+
+
+def _size(part: str) -> int:
+    return len(part.encode()) + len("\n\n")
+
+
+def _parts(page: FrontPage, most: int) -> Iterator[str]:
+    """`most` is how many rows each table and each list may have."""
+    for block in (*page.verdicts, *page.figures):
+        yield _block(block, most)
+    for heading, items in page.lists:
+        yield _block(heading, most)
+        yield _block(items, most)
+
+
+def _block(block: Block, most: int) -> str:
+    match block:
+        case Heading(text):
+            return f"### {_inline(text)}"
+        case Paragraph(text, strong):
+            line = _inline(text)
+            return f"**{line}**" if strong else _STARTS_A_LIST.sub(r"\1\\", line)
+        case Table(header, rows):
+            lines = [_row(header), "|" + " --- |" * len(header), *map(_row, rows[:most])]
+            return "\n".join(lines) + _left_out(len(rows) - most)
+        case Items(entries):
+            return _items(entries[:most]) + _left_out(len(entries) - most)
+        case Command(text):
+            if len(text) > _LONGEST_COMMAND:
+                return f"The command is {_ELSEWHERE}."
+            return "\n".join(f"    {line}" for line in printable(text).split("\n"))
+
+
+def _left_out(number: int) -> str:
+    return f"\n\n{number:,} more {_ELSEWHERE}." if number > 0 else ""
+
+
+def _row(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(_inline(cell).replace("|", r"\|") for cell in cells) + " |"
+
+
+def _items(entries: Sequence[tuple[str, list[str]]]) -> str:
+    """No line can close the fence: each starts with a dash, or is indented too far."""
+    lines = []
+    for name, reasons in entries:
+        lines.append(f"- {_one_line(name)}")
+        for reason in reasons[:_MOST_REASONS]:
+            first, *rest = printable(shorten(reason, _LONGEST_TEXT)).split("\n")
+            lines += [f"    {first}", *(f"      {line}" for line in rest)]
+        if len(reasons) > _MOST_REASONS:
+            lines.append(f"    and {len(reasons) - _MOST_REASONS:,} more")
+    fence = "\n".join(["```text", *lines, "```"])
+    if len(lines) <= _MOST_UNFOLDED_LINES:
+        return fence
+    return f"<details><summary>Show {len(entries):,}</summary>\n\n{fence}\n\n</details>"
+
+
+def _one_line(text: str) -> str:
+    return printable(shorten(text, _LONGEST_TEXT)).replace("\n", "\\n")
+
+
+def _inline(text: str) -> str:
+    return " ".join(map(_word, _one_line(text).strip(" ").split(" ")))
+
+
+def _word(word: str) -> str:
+    core = word[:-1] if word.endswith(tuple(",.:;")) else word
+    if _PLAIN_WORD.fullmatch(core):
+        return word
+    # The shortest free run, not the longest plus one: GitHub gives up on very long ones.
+    taken = {len(run) for run in re.findall("`+", core)}
+    ticks = "`" * next(length for length in count(1) if length not in taken)
+    padding = " " if taken else ""
+    return f"{ticks}{padding}{core}{padding}{ticks}{word[len(core) :]}"
