@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Literal
 
 from dsh_assertions import Session, Step, ToolCall, Trace
 from dsh_assertions.check import shorten
@@ -20,6 +21,8 @@ class Node:
     text: str = ""
     """What a user, an agent or a tool said. It may have many lines."""
     children: list["Node"] = field(default_factory=list)
+    kind: Literal["good", "bad", "diff"] | None = None
+    """For a format that has colours."""
 
 
 def trial_tree(record: TrialRecord, result: TrialResult) -> Node:
@@ -73,7 +76,8 @@ def _step(trace: Trace, step: Step, unplaced: list[Session]) -> Iterator[Node]:
 def _result(call: ToolCall) -> Node:
     if call.result is None:
         return Node("no result")
-    return Node("tool error" if call.result.is_error else "result", call.result.text.rstrip())
+    text = call.result.text.rstrip()
+    return Node("tool error", text, kind="bad") if call.result.is_error else Node("result", text)
 
 
 def _subagent(trace: Trace, session: Session) -> Node:
@@ -86,17 +90,22 @@ def _changes(changes: Changes) -> Node:
     for edit in changes.edits:
         link = f"link to {edit.text}" if edit.kind == "link" and edit.text else ""
         body = edit.diff or link or edit.lossy or ("binary" if edit.base64 else "")
-        nodes.append(Node(f"{edit.change} {edit.path}", body))
+        nodes.append(Node(f"{edit.change} {edit.path}", body, kind="diff" if edit.diff else None))
     nodes += [] if changes.complete else [Node("and more, too many to store")]
     return Node("file changes" if nodes else "no file changes", children=nodes)
 
 
 def _verdicts(result: TrialResult) -> Node:
     nodes = [
-        Node(f"{'pass' if a.passed else 'FAIL'} {a.name}", a.reason) for a in result.assertions
+        Node(
+            f"{'pass' if a.passed else 'FAIL'} {a.name}",
+            a.reason,
+            kind="good" if a.passed else "bad",
+        )
+        for a in result.assertions
     ]
     if result.status == "error" or (result.status == "fail" and "threshold" in result.causes):
-        nodes += [Node(result.status.upper(), reason) for reason in result.reasons]
+        nodes += [Node(result.status.upper(), reason, kind="bad") for reason in result.reasons]
     return Node("verdicts", children=nodes)
 
 

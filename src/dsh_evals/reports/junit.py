@@ -1,0 +1,104 @@
+"""`junit.xml`: a test case for each planned trial and each gate, or for each rehearsed case."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from dsh_assertions.check import shorten
+
+from ..findings import Findings
+from ..text import printable
+
+_Outcome = Literal["failure", "error", "skipped"]
+
+_OUTCOMES: dict[str, _Outcome] = {
+    "fail": "failure",
+    "error": "error",
+    "broken": "failure",
+    "unproven": "skipped",
+    "skipped": "skipped",
+}
+_LONGEST_MESSAGE = 500
+_LONGEST_REASON = 10_000
+
+
+@dataclass(frozen=True)
+class _Test:
+    suite: str
+    name: str
+    outcome: _Outcome | None
+    kind: str
+    reasons: Sequence[str]
+    seconds: float | None = None
+
+
+def junit_xml(findings: Findings) -> str:
+    tests = [*(_proofs(findings) if findings.proofs else _trials(findings)), *_gates(findings)]
+    suites = defaultdict(list)
+    for test in tests:
+        suites[test.suite].append(test)
+    manifest = findings.manifest
+    title = "dsh-evals rehearsal" if manifest.rehearsal else "dsh-evals"
+    started = manifest.created.strftime("%Y-%m-%dT%H:%M:%S")
+    root = Element("testsuites", {"name": title} | _totals(tests))
+    for name, members in suites.items():
+        labels = {"name": printable(name), "timestamp": started}
+        SubElement(root, "testsuite", labels | _totals(members)).extend(map(_element, members))
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _trials(findings: Findings) -> Iterator[_Test]:
+    manifest = findings.manifest
+    results = {result.key: result for result in findings.results}
+    domains = {case.id: case.domain for case in manifest.cases}
+    for key in manifest.planned():
+        suite = f"{key.candidate}.{domains[key.case_id]}"
+        name = f"{key.case_id} #{key.repeat + 1}" if manifest.request.repeat > 1 else key.case_id
+        if result := results.get(key):
+            outcome, causes = _OUTCOMES.get(result.status), ", ".join(result.causes)
+            yield _Test(suite, name, outcome, causes, result.reasons, result.seconds)
+        else:
+            # Skipped, it would let half a run look green.
+            yield _Test(suite, name, "error", "NOT_RUN", ["the trial never ran"])
+
+
+def _proofs(findings: Findings) -> Iterator[_Test]:
+    for proof in findings.proofs:
+        outcome, reasons = _OUTCOMES.get(proof.status), proof.reasons or [proof.status]
+        yield _Test(f"rehearsal.{proof.domain}", proof.case_id, outcome, proof.status, reasons)
+
+
+def _gates(findings: Findings) -> Iterator[_Test]:
+    for gate in findings.gates:
+        named = {"always passed, now never": gate.broken, "suspects": gate.suspects}
+        cases = [f"{label}: {', '.join(ids)}" for label, ids in named.items() if ids]
+        outcome: _Outcome | None = None if gate.holds else "failure"
+        name = f"{gate.name} [{gate.candidate}]"
+        yield _Test("gates", name, outcome, gate.name, [gate.reason, *cases])
+
+
+def _totals(tests: Sequence[_Test]) -> dict[str, str]:
+    counts = Counter(test.outcome for test in tests)
+    return {
+        "tests": str(len(tests)),
+        "failures": str(counts["failure"]),
+        "errors": str(counts["error"]),
+        "skipped": str(counts["skipped"]),
+        "time": f"{sum(test.seconds or 0 for test in tests):.3f}",
+    }
+
+
+def _element(test: _Test) -> Element:
+    element = Element("testcase", classname=printable(test.suite), name=printable(test.name))
+    if test.seconds is not None:
+        element.set("time", f"{test.seconds:.3f}")
+    if test.outcome:
+        message = printable(shorten("; ".join(test.reasons), _LONGEST_MESSAGE))
+        detail = SubElement(element, test.outcome, message=message)
+        detail.text = printable("\n".join(shorten(r, _LONGEST_REASON) for r in test.reasons))
+        if test.outcome != "skipped":
+            detail.set("type", printable(test.kind))
+    return element
