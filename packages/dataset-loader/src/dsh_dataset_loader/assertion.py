@@ -1,55 +1,32 @@
 """One item of an `assert` list."""
 
-import json
 import re
+import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from . import assertion_types as types
-from .document import read_document
-from .faults import nearest
-from .fields import FILE, Strict, existing_folder, folder_of, locate, read_text
+from .faults import Key, nearest
+from .fields import AnyText, Strict, folder_of, not_boolean
+from .files import (
+    existing_folder,
+    file_content,
+    file_text,
+    load_provider,
+    load_references,
+    load_rubric_prompt,
+    map_texts,
+    script_path,
+)
+from .scalars import as_typed
 
-_OLDER_SPELLING = re.compile(r"file://(?:.*[/\\])?assertions\.js:(\w+)")
-_SCRIPT = re.compile(r"(file://.+\.(?:[cm]?[jt]s|py|rb))(:[\w.:]+)?")
-_DATA_SUFFIXES = (".json", ".yaml", ".yml")
+__all__ = ["Assertion", "load_references", "script_path", "value_problem"]
 
-
-def script_path(value: object) -> Path | None:
-    """The file behind a loaded `file://script.js:function` value."""
-    found = _SCRIPT.fullmatch(value) if isinstance(value, str) else None
-    return Path(found[1].removeprefix(FILE)) if found else None
-
-
-def load_references(value: Any, folder: Path) -> Any:
-    """Make a script's path absolute, and put the content of any other file in its place."""
-    if isinstance(value, list):
-        return [load_references(item, folder) for item in value]
-    if not isinstance(value, str) or not value.startswith(FILE):
-        return value
-    if script := _SCRIPT.fullmatch(value):
-        return f"{FILE}{locate(script[1], folder)}{script[2] or ''}"
-    if value.endswith(_DATA_SUFFIXES):
-        return read_document(locate(value, folder)).top.at(0).value
-    return read_text(value, folder).strip()
-
-
-def load_provider(provider: Any, folder: Path) -> Any:
-    """Resolve the files that a grading provider refers to."""
-    provider = load_references(provider, folder)
-    if not isinstance(provider, dict):
-        return provider
-    if "apiKey" in provider:
-        raise ValueError("promptfoo would store `apiKey` in clear; use `apiKeyEnvar: NAME`")
-    return {key: load_provider(item, folder) for key, item in provider.items()}
-
-
-def load_rubric_prompt(prompt: Any, folder: Path) -> Any:
-    loaded = load_references(prompt, folder)
-    return json.dumps(loaded) if isinstance(loaded, dict) else loaded
+_OLDER_SPELLING = re.compile(r"file://(?:.*[/\\])?assertions\.js:(\w+)\s*")
+_PYTHON_ONLY = re.compile(r"\A\(\?[aimsux]+\)|(?<!\\)\(\?P<")
+_BROKEN_IN_ANY_DIALECT = ("missing )", "unbalanced", "nothing to repeat", "unterminated character")
 
 
 class Assertion(Strict):
@@ -60,7 +37,7 @@ class Assertion(Strict):
     config: dict[str, Any] | None = None
     threshold: float | None = None
     weight: float | None = Field(None, ge=0)
-    metric: str | None = None
+    metric: AnyText | None = None
     provider: Any = None
     rubric_prompt: Any = None
     transform: str | None = None
@@ -100,7 +77,10 @@ class Assertion(Strict):
     def _newer_spelling(cls, raw: Any) -> Any:
         kind = cls.type_of(raw)
         older = kind in types.OLDER_NAMES and kind != raw["type"]
-        return {**raw, "type": kind, "value": None} if older else raw
+        # promptfoo never applied a threshold to these scripts, which give their own verdict.
+        return {**raw, "type": kind, "value": None, "threshold": None} if older else raw
+
+    _numbers = field_validator("threshold", "weight", mode="before")(not_boolean)
 
     @field_validator("type")
     @classmethod
@@ -112,7 +92,31 @@ class Assertion(Strict):
             raise ValueError(f"unknown assertion type `{name}`; {hint}")
         return name
 
-    @field_validator("value", "transform", "context_transform")
+    @field_validator("value")
+    @classmethod
+    def _value(cls, value: Any, info: ValidationInfo) -> Any:
+        kind, folder = info.data.get("type", "").removeprefix("not-"), folder_of(info)
+        if value is None:
+            return None  # `review` reports it, along with a `value` that is left out.
+        if isinstance(value, str):
+            try:
+                value = load_references(value, folder)
+            except ValueError:
+                older = _OLDER_SPELLING.fullmatch(value)
+                if older and (meant := nearest(older[1], types.OWN_TYPES)):
+                    raise ValueError(f"no such script; did you mean `type: {meant}`?") from None
+                raise
+        else:
+            value = map_texts(value, lambda text, _: file_content(text, folder))
+        if kind in types.NEEDS_LIST and isinstance(value, list):
+            value = [as_typed(item) for item in value]
+        elif kind != "word-count":
+            value = as_typed(value)
+        if problem := value_problem(kind, value):
+            raise ValueError(problem)
+        return value
+
+    @field_validator("transform", "context_transform")
     @classmethod
     def _files(cls, value: Any, info: ValidationInfo) -> Any:
         return load_references(value, folder_of(info))
@@ -129,44 +133,51 @@ class Assertion(Strict):
 
     @field_validator("config")
     @classmethod
-    def _overlay(cls, config: dict[str, Any] | None, info: ValidationInfo) -> Any:
-        if info.data.get("type") == "command" and config and isinstance(config.get("from"), str):
-            return {**config, "from": str(existing_folder(config["from"], folder_of(info)))}
-        return config
+    def _config(cls, config: dict[str, Any] | None, info: ValidationInfo) -> Any:
+        kind = info.data.get("type")
+        # In a tool's arguments, `file://` is a URL to look for.
+        if not config or kind in types.OLDER_NAMES:
+            return config
+        folder = folder_of(info)
+        if kind not in types.OWN_TYPES:
+            return load_references(config, folder)
 
-    @model_validator(mode="after")
-    def _can_decide(self) -> "Assertion":
-        if problem := self._set_problem() or self._value_problem():
-            raise ValueError(problem)
-        return self
+        def load(text: str, path: tuple[Key, ...]) -> str:
+            if kind == "command" and path == ("from",):
+                return str(existing_folder(text, folder))
+            loaded: str = file_text(text, folder)
+            return loaded if loaded is text or path[0] == "equals" else loaded.strip()
 
-    def _set_problem(self) -> str | None:
-        if self.type != "assert-set":
-            return None if self.members is None else "only `assert-set` takes `assert`; unindent it"
-        if not self.members:
-            return "`assert-set` is empty; list its assertions under `assert`"
-        for member in self.members:
-            if member.type in ("assert-set", "executionHealth", *types.COMPARING):
-                return f"`{member.type}` cannot be inside `assert-set`; move it to the top level"
-        return None
+        return map_texts(config, load)
 
-    def _value_problem(self) -> str | None:
-        kind, value = self.base_type, self.value
-        if self.is_ours:
-            unused = self.model_dump(exclude_none=True).keys() - {
-                "type",
-                "config",
-                "metric",
-                "weight",
-            }
-            return f"{kind} takes its rules in `config`; remove `{min(unused)}`" if unused else None
-        if kind in types.NEEDS_THRESHOLD and self.threshold is None:
-            return f"{kind} needs a `threshold`; add one"
-        empty = value is None or (value in ("", []) and kind != "equals")
-        if empty and (
-            kind in types.NEEDS_VALUE or (kind == "llm-rubric" and not self.rubric_prompt)
-        ):
-            return f"{kind} needs a `value`; add one, in quotes if it starts with `#`"
-        if kind in types.NEEDS_TEXT and (isinstance(value, bool | list | dict)):
-            return f"the `value` of {kind} must be text; put it in quotes"
-        return None
+
+def value_problem(kind: str, value: Any) -> str | None:
+    """Why an assertion of this type, less any `not-`, could not decide with this value."""
+    empty = value is None or (value in ("", []) and kind != "equals")
+    if empty and kind in types.NEEDS_VALUE:
+        return f"{kind} needs a `value`; add one, in quotes if it starts with `#`"
+    if kind in types.NEEDS_TEXT and not isinstance(value, str):
+        several = isinstance(value, list) and f"{kind}-all" in types.NEEDS_LIST
+        other = f", or use `{kind}-all` or `{kind}-any`" if several else ""
+        return f"{kind} takes text; put it in quotes{other}"
+    if kind in types.NEEDS_LIST:
+        items = value if isinstance(value, list) else [value]
+        if not all(item != "" and isinstance(item, str | bool) for item in items):
+            return f"{kind} takes a list of texts, none empty; put each in quotes"
+    if kind == "regex" and "{{" not in value and not script_path(value):
+        return _regex_problem(value)
+    return None
+
+
+def _regex_problem(pattern: str) -> str | None:
+    """promptfoo would count a broken pattern as the agent's failure."""
+    if found := _PYTHON_ONLY.search(pattern):
+        return f"the pattern is run by JavaScript, which has no `{found[0]}`; write it without"
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            re.compile(pattern.replace("[^]", ".").replace("[]", "[x]"))
+    except re.error as error:
+        if error.msg.startswith(_BROKEN_IN_ANY_DIALECT):
+            return f"not a valid regular expression ({error.msg}); escape symbols with `\\`"
+    return None

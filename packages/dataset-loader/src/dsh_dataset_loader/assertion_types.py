@@ -29,6 +29,8 @@ COMPARING = frozenset({"select-best", "max-score"})
 
 NEEDS_LIST = frozenset({"contains-all", "contains-any", "icontains-all", "icontains-any"})
 NEEDS_TEXT = frozenset({"contains", "icontains", "regex", "starts-with"})
+MATCHING = NEEDS_LIST | NEEDS_TEXT | {"equals"}
+"""Pass or fail on their `value` alone."""
 NEEDS_VALUE = (
     NEEDS_LIST
     | NEEDS_TEXT

@@ -1,6 +1,5 @@
 """A case with its domain's defaults merged in and its variables filled."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from .assertion import Assertion
+from .assertion import Assertion, value_problem
+from .assertion_types import NEEDS_LIST
 from .document import Place
 from .entries import (
     CaseEntry,
@@ -20,8 +20,9 @@ from .entries import (
     Runtime,
     Workspace,
 )
+from .ids import derived_id
 from .reference import Reply
-from .variables import fill
+from .variables import fill, list_named
 
 HEALTH = "executionHealth"
 
@@ -73,12 +74,20 @@ class CaseBuilder:
         self._assertions = [*defaults.assertions, Assertion(type=HEALTH)]
 
     def build(self, entry: CaseEntry, place: Place) -> Case:
+        """Raises `ValueError` for a fault that shows only once the parts are put together."""
         metadata, options = entry.metadata or self._metadata, entry.options or self._options
         others = {name: value for name, value in entry.vars.items() if name != "prompt"}
         prompt = options.prefix + fill(entry.vars["prompt"], others) + options.suffix
+        if not prompt.strip():
+            raise ValueError("the prompt is empty once its vars are filled; give them a value")
+        if options.disable_default_asserts and any(a.type != HEALTH for a in self._assertions):
+            hint = "remove it, or move the case to another domain"
+            raise ValueError(f"`disableDefaultAsserts` cannot turn off _defaults.yaml; {hint}")
         variables = {**entry.vars, "prompt": prompt}
         description = entry.description or " ".join(prompt.split())[:80]
-        case_id = metadata.case_id or self._derived_id(place.document.file, description)
+        case_id = metadata.case_id or derived_id(
+            self._domain, place.document.file, entry.description or prompt
+        )
         labels = {"caseId": case_id, "category": metadata.category, "domain": self._domain}
         health = next(a for a in (*entry.assertions, *self._assertions) if a.type == HEALTH)
         rest = [a for a in (*self._assertions, *entry.assertions) if a.type != HEALTH]
@@ -88,7 +97,7 @@ class CaseBuilder:
             category=metadata.category,
             description=description,
             prompt=prompt,
-            follow_ups=fill(entry.follow_ups, others),
+            follow_ups=fill(entry.follow_ups, variables),
             vars=variables,
             metadata=(metadata.model_extra or {}) | {k: v for k, v in labels.items() if v},
             assertions=[_filled(assertion, variables) for assertion in (health, *rest)],
@@ -101,10 +110,6 @@ class CaseBuilder:
             reference=entry.reference,
             place=place,
         )
-
-    def _derived_id(self, file: Path, description: str) -> str:
-        names = dict.fromkeys([self._domain, file.stem, description])
-        return re.sub(r"[\W_]+", "-", " ".join(names).lower()).strip("-")
 
 
 def _override(base: _Section, given: _Section | None) -> _Section:
@@ -119,5 +124,10 @@ def _filled(assertion: Assertion, variables: dict[str, Any]) -> Assertion:
         assertion = assertion.model_copy(update={"members": members})
     if "{{" not in f"{assertion.value}{assertion.config}{assertion.metric}":
         return assertion
-    names = ("value", "config", "metric")
-    return assertion.model_copy(update={n: fill(getattr(assertion, n), variables) for n in names})
+    kind = assertion.base_type
+    filled = {n: fill(getattr(assertion, n), variables) for n in ("value", "config", "metric")}
+    if kind in NEEDS_LIST and (items := list_named(assertion.value, variables)) is not None:
+        filled["value"] = items
+    if problem := value_problem(kind, filled["value"]):
+        raise ValueError(f"once the case's vars are filled, {problem}")
+    return assertion.model_copy(update=filled)

@@ -1,6 +1,7 @@
 """Finds the domains in a datasets folder."""
 
 import os
+import re
 import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +10,8 @@ from .faults import Fault
 
 FIXTURES = "_fixtures"
 _DEFAULTS = "_defaults"
-_LITTER_PREFIXES = (".", "~", "#")
+_LITTER_PREFIXES = (".", "~$")
+_UNDECODED = re.compile(r"[\ud800-\udfff]")
 _LITTER_NAMES = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"}
 
 
@@ -29,7 +31,9 @@ def discover(root: Path, faults: list[Fault]) -> dict[str, DomainFiles]:
     for file in _yaml_files(root, faults):
         *folders, _ = file.relative_to(root).parts
         is_defaults = file.stem.lower() == _DEFAULTS
-        if len(folders) > 1:
+        if _UNDECODED.search(str(file.relative_to(root))):
+            faults.append(Fault(file, None, "the name is not UTF-8; rename it"))
+        elif len(folders) > 1:
             hint = f"move it up to {folders[0]}/, or into {FIXTURES}/ at the top if it is no case"
             faults.append(Fault(file, None, f"YAML this deep is not part of a domain; {hint}"))
         elif not is_defaults:

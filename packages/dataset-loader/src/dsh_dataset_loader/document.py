@@ -5,13 +5,16 @@ constructor, and it lets the limits stop a file before it has used up memory or 
 """
 
 import math
+import stat
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from .faults import DatasetError, Fault
+from .faults import DatasetError, Fault, Key
 from .scalars import resolve
 
 MAX_BYTES = 32 * 2**20
@@ -20,10 +23,10 @@ MAX_ALIAS_EXPANSION = 64 * 2**20
 """What a file's aliases may add to it, counting a value as its characters plus 32."""
 
 _VALUE_COST = 32
+_TOO_DEEP = f"nested more than {MAX_DEPTH} deep; flatten it"
 _CORE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
+_OTHER_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map")}
 _LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
-
-Key = str | int
 
 
 @dataclass
@@ -37,6 +40,10 @@ class Document:
     """For the `id` of each list and mapping, the line of each of its entries."""
     discarded: list[Any] = field(default_factory=list)
     """Values that `roots` does not hold, kept alive so that no other value takes their `id`."""
+
+    @cached_property
+    def folder(self) -> Path:
+        return self.file.parent
 
     @property
     def top(self) -> "Place":
@@ -68,22 +75,71 @@ class Place:
 def read_document(file: Path) -> Document:
     """Raises `DatasetError` when the file cannot be read or parsed, or is past a limit."""
     document = Document(file)
-    line = None
+    line, source = None, b""
     try:
-        if file.stat().st_size > MAX_BYTES:
-            raise _RefusedError(f"the file is larger than {MAX_BYTES >> 20} MiB; split it")
-        _Builder(document, file.read_bytes()).build()
-    except OSError as error:
-        message = f"cannot read the file: {error.strerror}"
+        source = read_bytes(file)
+        try:
+            _Builder(document, _LOADER(source).get_event).build()
+        except yaml.scanner.ScannerError as error:
+            if "Unicode character escape" not in (error.problem or ""):
+                raise
+            document = Document(file)
+            _Builder(document, _joining_surrogates(source)).build()
     except yaml.reader.ReaderError as error:
-        message = f"cannot read the text ({error.reason}); save the file as UTF-8"
+        line, message = source.count(b"\n", 0, error.position) + 1, _text_fault(error)
     except yaml.MarkedYAMLError as error:
         line, message = _syntax_fault(error)
     except _RefusedError as error:
         line, message = error.line, str(error)
+    except ValueError as error:
+        message = str(error)
     else:
         return document
     raise DatasetError([*document.faults, Fault(file, line, message)])
+
+
+def only_section(document: Document, faults: list[Fault]) -> Place:
+    """The value of a file that should hold just one."""
+    if len(document.roots) > 1:
+        faults.append(document.top.at(1).fault("a second `---` section; join it to the first"))
+    return document.top.at(0)
+
+
+def read_bytes(file: Path) -> bytes:
+    """Raises `ValueError`, with a message that leaves it to the caller to name the file."""
+    try:
+        status = file.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise ValueError("it is not a regular file; name one")
+        if status.st_size > MAX_BYTES:
+            raise ValueError(f"the file is larger than {MAX_BYTES >> 20} MiB; split it")
+        return file.read_bytes()
+    except OSError as error:
+        raise ValueError(f"cannot read the file: {error.strerror}") from None
+
+
+def _joining_surrogates(source: bytes) -> Callable[[], Any]:
+    """JSON writers escape an emoji as two halves, which only PyYAML's slower parser accepts."""
+    parser: Any = yaml.SafeLoader(source)
+
+    def next_event() -> Any:
+        try:
+            event = parser.get_event()
+            if type(event) is yaml.ScalarEvent:
+                event.value = event.value.encode("utf-16", "surrogatepass").decode("utf-16")
+        except (ValueError, OverflowError):
+            message = "an escape names no character; type the character, or use single quotes"
+            raise _RefusedError(message, parser.line + 1) from None
+        return event
+
+    return next_event
+
+
+def _text_fault(error: yaml.reader.ReaderError) -> str:
+    if "characters are not allowed" in error.reason and error.character:
+        hint = "remove it or escape it within double quotes, and save the file as UTF-8"
+        return f"YAML cannot hold the control character U+{error.character:04X}; {hint}"
+    return f"cannot read the text ({error.reason}); save the file as UTF-8"
 
 
 def _syntax_fault(error: yaml.MarkedYAMLError) -> tuple[int | None, str]:
@@ -91,6 +147,10 @@ def _syntax_fault(error: yaml.MarkedYAMLError) -> tuple[int | None, str]:
     mark = error.context_mark if unclosed and error.context_mark else error.problem_mark
     problem = ", ".join(part for part in (error.context, error.problem) if part)
     hint = "indent with spaces, and quote text that holds `: ` or starts with a symbol"
+    if "nesting depth" in problem:  # libyaml looks ahead, and may reach its own limit first.
+        return mark.line + 1 if mark else None, _TOO_DEEP
+    if "escape" in problem or "hex" in problem:
+        hint = "put text that holds a backslash in single quotes"
     return mark.line + 1 if mark else None, f"invalid YAML ({problem}); {hint}"
 
 
@@ -101,9 +161,9 @@ class _RefusedError(Exception):
 
 
 class _Builder:
-    def __init__(self, document: Document, source: bytes) -> None:
+    def __init__(self, document: Document, next_event: Callable[[], Any]) -> None:
         self._document = document
-        self._next: Any = _LOADER(source).get_event
+        self._next = next_event
         # Each anchor's value, its size, and how deep it reaches below itself.
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._size = self._expansion = self._deepest = 0
@@ -129,32 +189,36 @@ class _Builder:
 
     def _value(self, event: Any, depth: int) -> Any:
         kind = type(event)
-        if event.tag is not None and not event.tag.startswith("tag:yaml.org,2002:"):
+        if event.tag is not None and event.tag not in _CORE_TAGS | _OTHER_TAGS:
             self._fault(event, f"`{event.tag}` is read as a YAML tag; put the text in quotes")
         if kind is yaml.ScalarEvent:
             self._size += len(event.value) + _VALUE_COST
             if not (event.implicit[0] or event.tag in _CORE_TAGS):
                 return event.value
             value = resolve(event.value)
-            if type(value) is float and not math.isfinite(value):
-                self._fault(event, f"{event.value} is not a finite number; quote it if it is text")
+            if isinstance(value, float) and not math.isfinite(value):
+                self._fault(
+                    event, f"{event.value[:40]} is not a finite number; quote it if it is text"
+                )
+                return event.value
             return value
         self._size += _VALUE_COST
         self._reach(depth + 1, event)
         if kind is yaml.MappingStartEvent:
-            return self._mapping(depth + 1)
+            return self._mapping(depth + 1, event.flow_style)
         return self._sequence(depth + 1)
 
     def _reach(self, depth: int, event: Any) -> None:
         if depth > self._deepest:
             self._deepest = depth
             if depth > MAX_DEPTH:
-                raise _RefusedError(f"nested more than {MAX_DEPTH} deep; flatten it", _line(event))
+                raise _RefusedError(_TOO_DEEP, _line(event))
 
     def _alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:
-            hint = "define the anchor first, or quote text that starts with `*`"
-            raise _RefusedError(f"unknown alias `*{event.anchor}`; {hint}", _line(event))
+            hint = "put it after the end of its anchor, or quote text that starts with `*`"
+            self._fault(event, f"unknown alias `*{event.anchor}`; {hint}")
+            return f"*{event.anchor}"
         value, size, height = self._anchors[event.anchor]
         self._reach(depth + height, event)
         self._size += size
@@ -172,17 +236,28 @@ class _Builder:
             items.append(self._node(event, depth))
         return items
 
-    def _mapping(self, depth: int) -> dict[str, Any]:
+    def _mapping(self, depth: int, in_braces: bool) -> dict[str, Any]:
         entries: dict[str, Any] = {}
         lines = self._document.lines[id(entries)] = {}
         merges = []
         while type(event := self._next()) is not yaml.MappingEndEvent:
             if type(event) is not yaml.ScalarEvent:
                 hint = "put text that starts with `{{` or `[` in quotes"
-                raise _RefusedError(f"a key must be plain text; {hint}", _line(event))
-            key, value = event.value, self._node(self._next(), depth)
+                known = len(self._document.faults)
+                skipped = self._node(event, depth), self._node(self._next(), depth)
+                self._document.discarded.append(skipped)
+                del self._document.faults[known:]  # They follow from the missing quotes.
+                self._fault(event, f"a key must be plain text; {hint}")
+                continue
+            if event.anchor:
+                self._node(event, depth)
+            key, value = event.value, self._node(start := self._next(), depth)
             self._size += len(key)
-            if key == "<<" and event.implicit[0]:
+            if value is None and in_braces and getattr(start, "value", None) == "":
+                # `{prompt: Hello, world}` would lose the end of its prompt.
+                hint = "within `{ }`, put text that holds a comma in quotes"
+                self._fault(event, f"`{key}` is read as a key with no value; {hint}")
+            elif key == "<<" and event.implicit[0]:
                 merges.append((event, value))
                 self._document.discarded.append(value)
             elif key in entries:
@@ -193,7 +268,8 @@ class _Builder:
         for event, value in merges:
             for source in value if isinstance(value, list) else [value]:
                 if not isinstance(source, dict):
-                    raise _RefusedError("`<<` takes a mapping or a list of them", _line(event))
+                    self._fault(event, "`<<` takes a mapping or a list of them; name its anchor")
+                    continue
                 for key in [key for key in source if key not in entries]:
                     entries[key], lines[key] = source[key], self._document.lines[id(source)][key]
         return entries
@@ -203,4 +279,5 @@ class _Builder:
 
 
 def _line(event: Any) -> int:
-    return int(event.start_mark.line) + 1
+    line: int = event.start_mark.line
+    return line + 1

@@ -1,40 +1,28 @@
 """The two kinds of dataset file, as their authors write them."""
 
-import re
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, field_validator
 
-from .assertion import Assertion, load_provider, load_references, load_rubric_prompt
+from .assertion import Assertion
+from .faults import PartsError, nearest
 from .fields import (
+    AnyText,
+    Command,
     File,
     Folder,
     Label,
     MayBeEmpty,
     Section,
     Strict,
-    Text,
     TextOrFile,
     WorkspacePath,
     folder_of,
-    text_or_file,
+    not_boolean,
 )
+from .files import file_text, load_provider, load_references, load_rubric_prompt, map_texts
 from .reference import Reply
-
-# Keys of a case that are easily indented one level too far, with the type that gives them away.
-_CASE_KEYS: dict[str, type] = {
-    "assert": object,
-    "followUps": list,
-    "workspace": dict,
-    "limits": dict,
-    "rehearse": dict,
-}
-
-
-def _refuse_case_keys(section: dict[str, Any]) -> None:
-    for key, kind in _CASE_KEYS.items():
-        if key in section and isinstance(section[key], kind):
-            raise ValueError(f"`{key}` is indented under it; unindent it to the level of `vars`")
+from .scalars import as_typed
 
 
 class Workspace(Section):
@@ -42,8 +30,8 @@ class Workspace(Section):
 
     source: Folder | None = Field(None, alias="from", description="Copied for every trial.")
     files: dict[WorkspacePath, TextOrFile] = Field({}, description="Path to text.")
-    setup: Text | None = Field(None, description="A shell command, run before the agent.")
-    teardown: Text | None = Field(None, description="A shell command, run whatever happened.")
+    setup: Command | None = Field(None, description="A shell command, run before the agent.")
+    teardown: Command | None = Field(None, description="A shell command, run whatever happened.")
 
 
 class Limits(Section):
@@ -53,6 +41,8 @@ class Limits(Section):
     steps: int | None = Field(None, gt=0)
     tokens: int | None = Field(None, gt=0)
 
+    _numbers = field_validator("seconds", "steps", "tokens", mode="before")(not_boolean)
+
 
 class Rehearse(Section):
     allow: list[Literal["noop", "echo"]] = Field([], description="Bad agents that may pass.")
@@ -60,7 +50,9 @@ class Rehearse(Section):
 
 
 class Runtime(Section):
-    patches: list[File] = Field([], description="DSH patch files that the domain needs.")
+    patches: Annotated[list[File], MayBeEmpty] = Field(
+        [], description="DSH patch files that the domain needs."
+    )
     fresh: bool = Field(False, description="A new runtime in each trial.")
     serial: bool = Field(False, description="One trial at a time.")
 
@@ -73,15 +65,6 @@ class Metadata(Section):
     case_id: Label | None = None
     category: Label | None = None
 
-    @model_validator(mode="after")
-    def _no_slips(self) -> "Metadata":
-        if extra := self.model_extra:
-            _refuse_case_keys(extra)
-            for key in extra:
-                if re.fullmatch(r"case[-_ ]?id", key, re.IGNORECASE):
-                    raise ValueError(f"unknown key `{key}`; did you mean `caseId`?")
-        return self
-
 
 class Options(Section):
     """promptfoo's options for one test."""
@@ -91,8 +74,8 @@ class Options(Section):
     factuality: dict[str, float] | None = None
     transform: str | None = None
     postprocess: str | None = None
-    prefix: str = ""
-    suffix: str = ""
+    prefix: TextOrFile = ""
+    suffix: TextOrFile = ""
     run_serially: bool = False
     disable_var_expansion: bool | None = None
     disable_conversation_var: bool | None = None
@@ -114,6 +97,15 @@ class Options(Section):
         return load_provider(value, folder_of(info))
 
 
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("a follow-up is empty; write it, or remove it")
+    return text
+
+
+_Turn = Annotated[TextOrFile, AfterValidator(_not_blank)]
+
+
 class _Shared(Strict):
     workspace: Workspace | None = None
     limits: Limits | None = None
@@ -130,31 +122,37 @@ class DefaultsFile(_Shared):
 class CaseEntry(_Shared):
     """One task for the agent, and how to grade it."""
 
-    description: Label | None = None
+    description: AnyText | None = None
     metadata: Metadata | None = None
     vars: dict[str, Any] = Field(
         json_schema_extra={"properties": {"prompt": {"type": "string"}}, "required": ["prompt"]}
     )
-    follow_ups: list[TextOrFile] = Field(default_factory=list, description="Later user turns.")
+    follow_ups: Annotated[list[_Turn], MayBeEmpty] = Field(
+        default_factory=list, description="Later user turns."
+    )
     reference: list[Reply] | None = Field(None, min_length=1)
-    threshold: float | None = None
+    threshold: float | None = Field(None, ge=0)
     options: Options | None = None
+
+    _numbers = field_validator("threshold", mode="before")(not_boolean)
 
     @field_validator("vars")
     @classmethod
     def _has_a_prompt(cls, given: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
-        _refuse_case_keys(given)
-        variables = {name: text_or_file(value, info) for name, value in given.items()}
-        prompt = variables.get("prompt")
+        problems = []
+        try:
+            given = map_texts(given, lambda text, _: file_text(text, folder_of(info)))
+        except PartsError as error:
+            problems += error.problems
+        prompt = as_typed(given.get("prompt"))
         if prompt is not None and not isinstance(prompt, str):
-            raise ValueError("`prompt` must be text; put it in quotes")
-        if not prompt or prompt.isspace():
-            raise ValueError("`prompt` is missing or empty; add the text that the agent gets")
-        return {name: "" if value is None else value for name, value in variables.items()}
-
-    @field_validator("follow_ups")
-    @classmethod
-    def _not_blank(cls, follow_ups: list[str]) -> list[str]:
-        if not all(text.strip() for text in follow_ups):
-            raise ValueError("a follow-up is empty; write it, or remove it")
-        return follow_ups
+            problems.append((("prompt",), "it must be text; put it in quotes"))
+        elif not prompt or prompt.isspace():
+            meant = None if "prompt" in given else nearest("prompt", given)
+            hint = f"rename `{meant}`" if meant else "add the text that the agent gets"
+            problems.append(((meant or "prompt",), f"the prompt is missing or empty; {hint}"))
+        if problems:
+            raise PartsError(problems)
+        return {k: "" if value is None else value for k, value in given.items()} | {
+            "prompt": prompt
+        }

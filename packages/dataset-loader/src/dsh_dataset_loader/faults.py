@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
+Key = str | int
+Problem = tuple[tuple[Key, ...], str]
+"""The keys that lead from some value to a fault within it, and the message."""
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -14,9 +18,13 @@ class Fault:
     """What is wrong, and how to mend it."""
 
     def __str__(self) -> str:
-        here = Path.cwd()
-        file = self.file.relative_to(here) if self.file.is_relative_to(here) else self.file
-        return f"{file}{f':{self.line}' if self.line else ''}: {self.message}"
+        return f"{location(self.file, self.line)}: {self.message}"
+
+
+def location(file: Path, line: int | None) -> str:
+    here = Path.cwd()
+    shown = file.relative_to(here) if file.is_relative_to(here) else file
+    return f"{shown}:{line}" if line else str(shown)
 
 
 class DatasetError(ValueError):
@@ -27,9 +35,17 @@ class DatasetError(ValueError):
         super().__init__("\n".join(map(str, self.faults)))
 
 
-def nearest(word: str, known: Iterable[str]) -> str | None:
+class PartsError(ValueError):
+    """Lets one validator report several faults, each at its own line."""
+
+    def __init__(self, problems: list[Problem]) -> None:
+        self.problems = problems
+        super().__init__("; ".join(message for _, message in problems))
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
     names = {name.lower(): name for name in known}
-    return next((names[name] for name in get_close_matches(word.lower(), names, 1, 0.7)), None)
+    return next((names[name] for name in get_close_matches(word.lower(), names, 1, cutoff)), None)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -14,16 +14,21 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from .document import MAX_BYTES
+from .files import existing_folder, file_text, locate
+from .scalars import as_typed
 
-FILE = "file://"
+_MAX_NAME, _MAX_PATH = 255, 1024
 
 
 class Strict(BaseModel):
     """Written by a person, so an unknown key is an error."""
 
     model_config = ConfigDict(
-        alias_generator=to_camel, serialize_by_alias=True, extra="forbid", defer_build=True
+        alias_generator=to_camel,
+        serialize_by_alias=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        defer_build=True,
     )
 
 
@@ -36,41 +41,13 @@ class Section(Strict):
         return {} if value is None else value
 
 
-def locate(reference: str, folder: Path) -> Path:
-    """The existing path that `reference` names, with or without `file://`."""
-    path = (folder / Path(reference.removeprefix(FILE)).expanduser()).resolve()
-    if not path.exists():
-        raise ValueError(f"{path} does not exist; paths are relative to the YAML file")
-    return path
-
-
-def read_text(reference: str, folder: Path) -> str:
-    path = locate(reference, folder)
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise ValueError(f"{path} is larger than {MAX_BYTES >> 20} MiB; shorten it")
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror}") from None
-
-
 def text_or_file(value: Any, info: ValidationInfo) -> Any:
-    if isinstance(value, str) and value.startswith(FILE) and "\n" not in value.strip():
-        return read_text(value.strip(), folder_of(info))
-    return value
+    return file_text(value, folder_of(info))
 
 
 def folder_of(info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("folder", "."))
-
-
-def existing_folder(reference: str, folder: Path) -> Path:
-    path = locate(reference, folder)
-    if not path.is_dir():
-        raise ValueError(f"{path} is a file; name the folder that holds it")
-    return path
+    folder = (info.context or {}).get("folder", ".")
+    return folder if isinstance(folder, Path) else Path(folder)
 
 
 def _folder(value: Any, info: ValidationInfo) -> Any:
@@ -78,28 +55,50 @@ def _folder(value: Any, info: ValidationInfo) -> Any:
 
 
 def _file(value: Any, info: ValidationInfo) -> Any:
-    return locate(value, folder_of(info)) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    path = locate(value, folder_of(info))
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder; name a file")
+    return path
 
 
-def _inside(path: str) -> str:
-    parsed = PureWindowsPath(path)  # The stricter reading: both slashes, and drives.
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("it holds a NUL; remove it, or put the text in single quotes")
+    return text
+
+
+def inside_workspace(path: str) -> str:
+    parsed = PureWindowsPath(_without_nul(path))  # The stricter reading: both slashes, and drives.
     if parsed.anchor or ".." in parsed.parts or not parsed.parts or path.startswith("~/"):
         raise ValueError(f"{path} leaves the workspace; write it relative to the workspace")
+    if path.endswith(("/", "\\")):
+        raise ValueError(f"{path} is a folder; name a file within it")
+    if len(path) > _MAX_PATH or any(len(part.encode()) > _MAX_NAME for part in parsed.parts):
+        raise ValueError("the path is too long for a file system; shorten it")
     return str(PurePosixPath(*parsed.parts))
 
 
-def _label(value: Any) -> Any:
-    return str(value) if type(value) in (int, float) else value
+def not_boolean(value: Any) -> Any:
+    """pydantic would read `true` as 1."""
+    if isinstance(value, bool):
+        raise ValueError("it must be a number; write one, or remove the key")
+    return value
 
 
 def _listed(value: Any) -> Any:
     return [] if value is None else value
 
 
+_AsTyped = BeforeValidator(as_typed, json_schema_input_type=str | float)
+
 Text = Annotated[str, Field(min_length=1)]
-Label = Annotated[Text, BeforeValidator(_label, json_schema_input_type=str | float)]
-TextOrFile = Annotated[str, AfterValidator(text_or_file)]
+AnyText = Annotated[str, _AsTyped]
+Label = Annotated[Text, _AsTyped]
+Command = Annotated[Text, AfterValidator(_without_nul)]
+TextOrFile = Annotated[AnyText, AfterValidator(text_or_file)]
 Folder = Annotated[Path, BeforeValidator(_folder)]
 File = Annotated[Path, BeforeValidator(_file)]
-WorkspacePath = Annotated[str, AfterValidator(_inside)]
+WorkspacePath = Annotated[str, AfterValidator(inside_workspace)]
 MayBeEmpty = BeforeValidator(_listed)

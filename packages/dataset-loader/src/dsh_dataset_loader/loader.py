@@ -1,18 +1,24 @@
 """Loads a datasets folder, and reports every fault in it at once."""
 
+import gc
+import os
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from .assertion import Assertion
-from .case import HEALTH, Case, CaseBuilder
+from .case import Case, CaseBuilder
 from .discovery import DomainFiles, discover
-from .document import Document, Place, read_document
+from .document import Document, Place, only_section, read_document
 from .entries import CaseEntry, DefaultsFile
-from .faults import DatasetError, Fault
-from .validation import read_model, validate
+from .faults import DatasetError, Fault, location
+from .ids import derived_id
+from .placement import hints_for
+from .review import Review
+from .scalars import as_typed
+from .validation import validate
 
 Checks = Mapping[str, type[BaseModel]]
 
@@ -32,46 +38,63 @@ def load_datasets(root: str | Path, checks: Checks | None = None) -> list[Domain
     `dsh_assertions.CHECKS` to have misspelt rules reported with their lines.
     """
     root = Path(root).absolute()
-    if not root.is_dir():
+    if not os.path.isdir(root):
         raise DatasetError(
             [Fault(root, None, "no such datasets folder; create it, or name another")]
         )
     reader = _Reader(checks or {})
     found = discover(root, reader.faults)
-    domains = [reader.domain(name, files) for name, files in found.items()]
+    with _collector_paused():
+        domains = [reader.domain(name, files) for name, files in found.items()]
     if reader.faults:
         raise DatasetError(reader.faults)
     return domains
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Nearly all that is built is kept, so looking for garbage in it only costs time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 class _Reader:
     def __init__(self, checks: Checks) -> None:
         self.faults: list[Fault] = []
-        self._checks = checks
+        self._hints = hints_for(checks)
+        self._review = Review(checks, self._hints, self.faults)
         self._ids: dict[str, Place] = {}
 
     def domain(self, name: str, files: DomainFiles) -> Domain:
         builder = CaseBuilder(name, self._defaults(files.defaults))
         cases = []
         for place in (place for file in files.cases for place in self._entries(file)):
-            entry = validate(CaseEntry, place, self.faults)
-            self._review_assertions(place)
-            if entry:
-                cases.append(builder.build(entry, place))
-            # A case with another fault still holds its id.
-            case_id = cases[-1].id if entry else place.at("metadata", "caseId").value
-            if isinstance(case_id, str):
+            self._review.entry(place)
+            if case := self._case(builder, place):
+                cases.append(case)
+            if case_id := case.id if case else _id_of_faulty(name, place):
                 self._claim(case_id, place)
         return Domain(name, files.cases, cases)
 
+    def _case(self, builder: CaseBuilder, place: Place) -> Case | None:
+        entry = validate(CaseEntry, place, self.faults, self._hints)
+        try:
+            return builder.build(entry, place) if entry else None
+        except ValueError as error:
+            self.faults.append(place.fault(str(error)))
+            return None
+
     def _defaults(self, file: Path | None) -> DefaultsFile:
-        if file and (document := self._document(file)):
-            self._review_assertions(document.top.at(0))
-            try:
-                return read_model(DefaultsFile, file)[0]
-            except DatasetError as error:
-                self.faults += error.faults
-        return DefaultsFile()
+        if not (file and (document := self._document(file))):
+            return DefaultsFile()
+        place = only_section(document, self.faults)
+        self._review.entry(place)
+        return validate(DefaultsFile, place, self.faults, self._hints) or DefaultsFile()
 
     def _document(self, file: Path) -> Document | None:
         try:
@@ -94,22 +117,25 @@ class _Reader:
     def _claim(self, case_id: str, place: Place) -> None:
         first = self._ids.setdefault(case_id, place)
         if first is not place:
-            other = f"{first.document.file.name}:{first.at('metadata', 'caseId').line}"
+            other = location(first.document.file, _id_place(first).line)
             message = f"duplicate id `{case_id}`, first at {other}; set a unique `metadata.caseId`"
-            self.faults.append(place.at("metadata", "caseId").fault(message))
+            self.faults.append(_id_place(place).fault(message))
 
-    def _review_assertions(self, owner: Place) -> None:
-        """Check the rules of our own types, which this package does not know by itself."""
-        seen_health = False
-        for place in _items(owner.at("assert")):
-            kind = Assertion.type_of(place.value)
-            if kind == HEALTH and seen_health:
-                self.faults.append(place.fault(f"a second {HEALTH} in one list; merge the two"))
-            seen_health |= kind == HEALTH
-            if kind in self._checks:
-                validate(self._checks[kind], place.at("config"), self.faults)
-            elif kind == "assert-set":
-                self._review_assertions(place)
+
+def _id_of_faulty(domain: str, case: Place) -> str | None:
+    """A case with another fault still holds its id."""
+    given = as_typed(case.at("metadata", "caseId").value)
+    if isinstance(given, str):
+        return given
+    description = as_typed(case.at("description").value)
+    derivable = given is None and description and isinstance(description, str)
+    return derived_id(domain, case.document.file, description) if derivable else None
+
+
+def _id_place(case: Place) -> Place:
+    """The case itself if its id came through an alias, since the anchor is not at fault."""
+    written = case.at("metadata", "caseId")
+    return written if written.line >= case.line else case
 
 
 def _items(place: Place) -> list[Place]:

@@ -69,6 +69,8 @@ def generate_tests(config: Mapping[str, Any] | None = None) -> list[Json]:
     """promptfoo's entry point. Paths in `config` are relative to the working directory."""
     settings = _GeneratorConfig.model_validate(config or {})
     domains = {domain.name: domain for domain in load_datasets(settings.datasets)}
+    if not domains:
+        raise ValueError(f"{settings.datasets} holds no domain; add <name>.yaml to it")
     for name in settings.domains:
         if name not in domains:
             raise ValueError(f"unknown domain `{name}`; {suggest(name, domains)}")
@@ -81,7 +83,9 @@ def generate_tests(config: Mapping[str, Any] | None = None) -> list[Json]:
         return written
 
     tests = []
-    for case in (case for name in settings.domains or domains for case in domains[name].cases):
+    for case in (
+        case for name in dict.fromkeys(settings.domains or domains) for case in domains[name].cases
+    ):
         test = to_test(case, translate)
         test["metadata"]["dsh"] = _task(case)
         tests.append(test)

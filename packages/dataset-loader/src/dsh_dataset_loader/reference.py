@@ -1,30 +1,28 @@
 """A case's `reference`: a known-good solution, one item for each reply of the model."""
 
 import re
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from .fields import Label, Strict, Text
+from .fields import Label, Strict, Text, text_or_file
+
+
+def _compilable(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"not a valid regular expression: {error}") from None
+    return pattern
 
 
 class ReferenceCall(Strict):
     name: Text
     arguments: dict[str, Any] = {}
-    capture: dict[str, Text] = {}
+    capture: dict[str, Annotated[Text, AfterValidator(_compilable)]] = {}
     """Name to regex. What it finds in this call's result fills `{{ name }}` in later replies."""
     reference: list["Reply"] | None = Field(None, min_length=1)
     """The replies of the subagent that this call starts."""
-
-    @field_validator("capture")
-    @classmethod
-    def _compilable(cls, capture: dict[str, str]) -> dict[str, str]:
-        for name, pattern in capture.items():
-            try:
-                re.compile(pattern)
-            except re.error as error:
-                raise ValueError(f"`{name}` is not a valid regular expression: {error}") from None
-        return capture
 
     @model_validator(mode="after")
     def _starts_a_subagent(self) -> "ReferenceCall":
@@ -37,7 +35,7 @@ class Reply(Strict):
     """Tool calls, or an answer that ends the turn. With both, the text comes before the calls."""
 
     calls: list[ReferenceCall] = []
-    answer: Label | None = None
+    answer: Annotated[Label, AfterValidator(text_or_file)] | None = None
 
     @model_validator(mode="after")
     def _says_something(self) -> "Reply":

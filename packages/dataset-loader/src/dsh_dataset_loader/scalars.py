@@ -1,6 +1,8 @@
 """Plain scalars by YAML 1.2's core schema, where `no`, `12:30` and dates are text."""
 
+import math
 import re
+from typing import Any
 
 _WORDS: dict[str, bool | None] = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -12,16 +14,48 @@ _NUMBER = re.compile(
     r"|(?P<real>[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?)"
     r"|(?P<special>[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN))"
 )
+_MAX_BASED_DIGITS = 3000  # Python refuses to print a number much longer than this.
+
+
+class _Spelt:
+    """A number such as `1.10` or `007`, whose `str` is what was typed."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class _SpeltInt(_Spelt, int):
+    pass
+
+
+class _SpeltFloat(_Spelt, float):
+    pass
 
 
 def resolve(text: str) -> str | int | float | bool | None:
     if text in _WORDS:
         return _WORDS[text]
-    number = _NUMBER.fullmatch(text) if text[0] in "+-.0123456789" else None
-    if number is None:
+    found = _NUMBER.fullmatch(text) if text[0] in "+-.0123456789" else None
+    if found is None:
         return text
-    if number.lastgroup == "decimal":
+    number = _number(text, found.lastgroup)
+    if str(number) == text:
+        return number
+    spelt = _SpeltInt(number) if isinstance(number, int) else _SpeltFloat(number)
+    spelt.text = text
+    return spelt
+
+
+def _number(text: str, form: str | None) -> int | float:
+    if form == "decimal":
         return int(text)
-    if number.lastgroup == "based":
-        return int(text, 0)
-    return float(text if number.lastgroup == "real" else text.replace(".", ""))
+    if form == "based":
+        return int(text, 0) if len(text) <= _MAX_BASED_DIGITS else math.inf
+    return float(text if form == "real" else text.replace(".", ""))
+
+
+def as_typed(value: Any) -> Any:
+    """A number as the text that was typed, and anything else as it is."""
+    return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value

@@ -1,72 +1,117 @@
 """Validates YAML against a pydantic model, and words each error for the file's author."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from .document import Key, Place, read_document
-from .faults import DatasetError, Fault, suggest
+from .document import Place, only_section, read_document
+from .faults import DatasetError, Fault, Key, PartsError, suggest
+from .scalars import as_typed
 
 Model = TypeVar("Model", bound=BaseModel)
 
 _EXPECTED = {
     "string_type": "text; put it in quotes",
     "list_type": "a list; start each item with `- `",
+    "path_type": "a path; put it in quotes",
     **dict.fromkeys(("dict_type", "model_type"), "a mapping of keys to values"),
 }
 
 
-def validate(model: type[Model], place: Place, faults: list[Fault]) -> Model | None:
+def validate(
+    model: type[Model], place: Place, faults: list[Fault], hints: Mapping[str, str] | None = None
+) -> Model | None:
     """The value at `place` as a `model`, or None after adding to `faults`.
 
-    Validators find the file's folder as `folder` in their context.
+    Validators find the file's folder as `folder` in their context. `hints` says what to do
+    about particular keys where they are unknown.
     """
     value = {} if place.value is None else place.value
     try:
-        return model.model_validate(value, context={"folder": place.document.file.parent})
+        return model.model_validate(value, context={"folder": place.document.folder})
     except ValidationError as invalid:
+        reported = set()
         for error in invalid.errors():
-            faults.append(place.at(*error["loc"]).fault(_explain(model, error)))
-        return None
+            path = error["loc"] if error["type"] == "missing" else _written(value, error["loc"])
+            if isinstance(cause := error.get("ctx", {}).get("error"), PartsError):
+                for inner, problem in cause.problems:
+                    faults.append(place.at(*path, *inner).fault(_about((*path, *inner), problem)))
+            elif error["type"] == "value_error" or path not in reported:
+                reported.add(path)  # A union gives an error for each of its alternatives.
+                faults.append(place.at(*path).fault(_explain(model, error, path, hints or {})))
+    except (OSError, OverflowError, RuntimeError) as error:
+        # pydantic passes these on, such as from a path or a regex that is too long.
+        faults.append(place.fault(f"a path or pattern here is unusable ({error!s:.200}); mend it"))
+    return None
 
 
 def read_model(model: type[Model], file: Path) -> tuple[Model, Place]:
     """Read a file that holds one mapping, with the rules and messages of a dataset."""
     document = read_document(file)
-    faults, place = document.faults, document.top.at(0)
-    if len(document.roots) > 1:
-        faults.append(document.top.at(1).fault("a second `---` section; join it to the first"))
+    faults = document.faults
+    place = only_section(document, faults)
     result = validate(model, place, faults)
     if result is None or faults:
         raise DatasetError(faults)
     return result, place
 
 
-def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
-    path, kind = error["loc"], error["type"]
-    name = ".".join(key for key in path if isinstance(key, str) and key != "[key]")
+def _written(value: Any, path: Sequence[Key]) -> tuple[Key, ...]:
+    """`path` without the steps that pydantic adds, such as a union's alternative."""
+    found = []
+    for key in path:
+        if key in (range(len(value)) if isinstance(value, list) else _keys(value)):
+            found.append(key)
+            value = value[key]
+    return tuple(found)
+
+
+def _keys(value: Any) -> Container[Key]:
+    return value if isinstance(value, dict) else ()
+
+
+def _name(path: Sequence[Key]) -> str:
+    return ".".join(key[:80] for key in path if isinstance(key, str))
+
+
+def _about(path: Sequence[Key], problem: str) -> str:
+    return f"`{name}`: {problem}" if (name := _name(path)) else problem
+
+
+def _explain(
+    model: type[BaseModel], error: ErrorDetails, path: Sequence[Key], hints: Mapping[str, str]
+) -> str:
+    kind, name = error["type"], _name(path)
     if kind == "extra_forbidden":
-        return f"unknown key `{path[-1]}`; {suggest(str(path[-1]), _keys_at(model, path[:-1]))}"
+        key = str(error["loc"][-1])
+        hint = hints.get(key) or suggest(key, _keys_at(model, error["loc"][:-1]))
+        return f"unknown key `{key}`; {hint}"
     if kind == "missing":
         return f"`{name}` is missing; add it"
     if kind == "value_error":
-        problem = error["msg"].removeprefix("Value error, ")
-        return f"`{name}`: {problem}" if name else problem
-    subject = f"`{name}`" if name else "this"
-    if error["input"] is None:
+        return _about(path, error["msg"].removeprefix("Value error, "))
+    subject, given = f"`{name}`" if name else "this", error["input"]
+    if given is None or given == "":
         return f"{subject} is empty; give it a value, or remove it"
-    seen = json.dumps(error["input"], ensure_ascii=False, default=str)[:60]
+    is_number = as_typed(given) is not given
+    seen = (str(given) if is_number else json.dumps(given, ensure_ascii=False, default=str))[:60]
     if kind in _EXPECTED:
         return f"{subject} is {seen}, but must be {_EXPECTED[kind]}"
     return f"{subject} is {seen}; {error['msg'][0].lower()}{error['msg'][1:]}"
 
 
+@cache
+def _schema(model: type[BaseModel]) -> dict[str, Any]:
+    return model.model_json_schema()
+
+
 def _keys_at(model: type[BaseModel], path: Sequence[Key]) -> set[str]:
-    schema = model.model_json_schema()
+    schema = _schema(model)
 
     def alternatives(node: dict[str, Any]) -> Iterator[dict[str, Any]]:
         if "$ref" in node:

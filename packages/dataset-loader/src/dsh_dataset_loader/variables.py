@@ -5,6 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from .document import MAX_BYTES
+from .scalars import as_typed
+
 _PLACEHOLDER = re.compile(r"\{\{\s*([\w-]+)\s*\}\}")
 
 
@@ -17,8 +20,21 @@ def fill(value: Any, variables: Mapping[str, Any]) -> Any:
     if not isinstance(value, str) or "{{" not in value:
         return value
 
+    size = 0
+
     def replacement(placeholder: re.Match[str]) -> str:
-        known = variables.get(placeholder[1], placeholder[0])
-        return known if isinstance(known, str) else json.dumps(known, ensure_ascii=False)
+        nonlocal size
+        known = as_typed(variables.get(placeholder[1], placeholder[0]))
+        text = known if isinstance(known, str) else json.dumps(known, ensure_ascii=False)
+        if (size := size + len(text)) > MAX_BYTES:
+            raise ValueError(f"vars fill a text past {MAX_BYTES >> 20} MiB; use fewer of them")
+        return text
 
     return _PLACEHOLDER.sub(replacement, value)
+
+
+def list_named(value: Any, variables: Mapping[str, Any]) -> list[Any] | None:
+    """The items of a list var, if `value` is its placeholder and nothing else."""
+    placeholder = _PLACEHOLDER.fullmatch(value) if isinstance(value, str) else None
+    items = variables.get(placeholder[1]) if placeholder else None
+    return [as_typed(item) for item in items] if isinstance(items, list) else None

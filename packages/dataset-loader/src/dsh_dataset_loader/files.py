@@ -1,0 +1,150 @@
+"""What `file://` stands for. Each function raises `ValueError` with a message for the author."""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .document import only_section, read_bytes, read_document
+from .faults import DatasetError, Key, PartsError, Problem
+
+FILE = "file://"
+_SCRIPT = re.compile(r"(file://.+\.(?:[cm]?[jt]s|py|rb))(:[\w.:]+)?")
+_DATA_SUFFIXES = (".json", ".yaml", ".yml")
+
+
+def is_reference(value: object) -> bool:
+    """Whether the whole of `value` is `file://` and a path."""
+    if not isinstance(value, str) or not value.startswith(FILE):
+        return False
+    return value.strip() != FILE and "\n" not in value.strip()
+
+
+def script_path(value: object) -> Path | None:
+    """The file behind a loaded `file://script.js:function` value."""
+    found = _SCRIPT.fullmatch(value) if isinstance(value, str) else None
+    return Path(found[1].removeprefix(FILE)) if found else None
+
+
+def locate(reference: str, folder: Path) -> Path:
+    """The existing path that `reference` names, with or without `file://`."""
+    name = reference.removeprefix(FILE).strip()
+    if not name:
+        raise ValueError("the path is empty; write one, relative to the YAML file")
+    try:
+        path = (folder / Path(name).expanduser()).resolve()
+        exists = path.exists()
+    except (OSError, RuntimeError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise ValueError(f"cannot use the path {name[:80]!r} ({reason}); mend it") from None
+    if not exists:
+        hint = (
+            "write `/` between folders" if "\\" in name else "paths are relative to the YAML file"
+        )
+        raise ValueError(f"{path} does not exist; {hint}")
+    return path
+
+
+def existing_folder(reference: str, folder: Path) -> Path:
+    path = locate(reference, folder)
+    if not path.is_dir():
+        raise ValueError(f"{path} is a file; name the folder that holds it")
+    return path
+
+
+def read_text(reference: str, folder: Path) -> str:
+    """The file's text, changed only by dropping a BOM and reading CRLF as LF."""
+    path = locate(reference, folder)
+    try:
+        text = read_bytes(path).decode("utf-8-sig")
+        if "\0" in text:  # UTF-16 without a BOM is valid UTF-8.
+            raise UnicodeError
+    except UnicodeError:
+        raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    return text.replace("\r\n", "\n")
+
+
+def file_text(value: Any, folder: Path) -> Any:
+    return read_text(value, folder) if is_reference(value) else value
+
+
+def file_content(text: str, folder: Path) -> Any:
+    """As promptfoo reads a file: JSON and YAML as data, and other text trimmed."""
+    if not is_reference(text):
+        return text
+    if not _is_data(text):
+        return read_text(text, folder).strip()
+    document = read_document(locate(text, folder))
+    data = only_section(document, document.faults).value
+    if document.faults:
+        raise DatasetError(document.faults)
+    return data
+
+
+def load_references(value: Any, folder: Path) -> Any:
+    """Make each script's path absolute, and put the content of any other file in its place."""
+
+    def load(text: str, _: object) -> Any:
+        if is_reference(text) and (script := _SCRIPT.fullmatch(text.strip())):
+            return f"{FILE}{locate(script[1], folder)}{script[2] or ''}"
+        return file_content(text, folder)
+
+    return map_texts(value, load)
+
+
+def load_provider(provider: Any, folder: Path, within: tuple[Path, ...] = ()) -> Any:
+    """Resolve the files that a grading provider refers to, and those that they refer to."""
+
+    def load(text: str, keys: tuple[Key, ...]) -> Any:
+        if keys[-1:] == ("apiKey",):
+            raise ValueError("promptfoo would store `apiKey` in clear; use `apiKeyEnvar: NAME`")
+        if not (is_reference(text) and _is_data(text)):
+            return load_references(text, folder)
+        if (path := locate(text, folder)) in within:
+            raise ValueError(f"{path} refers to itself; name a provider in it")
+        try:
+            return load_provider(file_content(text, folder), path.parent, (*within, path))
+        except PartsError as error:
+            raise ValueError(f"in {path}, {error}") from None
+
+    return map_texts(provider, load)
+
+
+def load_rubric_prompt(prompt: Any, folder: Path) -> Any:
+    loaded = load_references(prompt, folder)
+    return json.dumps(loaded) if isinstance(loaded, dict) else loaded
+
+
+def map_texts(value: Any, load: Callable[[str, tuple[Key, ...]], Any]) -> Any:
+    """Replace each text within `value` by `load(text, keys)`, and report all that it refuses."""
+    if isinstance(value, str):
+        return load(value, ())
+    problems: list[Problem] = []
+    loaded = _walk(value, (), load, problems)
+    if problems:
+        raise PartsError(problems)
+    return loaded
+
+
+def _walk(
+    value: Any,
+    keys: tuple[Key, ...],
+    load: Callable[[str, tuple[Key, ...]], Any],
+    problems: list[Problem],
+) -> Any:
+    if isinstance(value, list):
+        return [_walk(item, (*keys, i), load, problems) for i, item in enumerate(value)]
+    if isinstance(value, dict):
+        return {key: _walk(item, (*keys, key), load, problems) for key, item in value.items()}
+    try:
+        return load(value, keys) if isinstance(value, str) else value
+    except ValueError as error:
+        problems.append((keys, str(error)))
+        return value
+
+
+def _is_data(reference: str) -> bool:
+    return reference.strip().lower().endswith(_DATA_SUFFIXES)

@@ -1,0 +1,160 @@
+"""Faults in how the keys of a case or of the defaults fit together.
+
+They are looked for in the data as written. A model's own cross-checks run only once all its
+fields are valid, so one fault would hide the next.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import PurePosixPath
+from typing import Any
+
+from pydantic import BaseModel
+
+from . import assertion_types as types
+from .assertion import Assertion, value_problem
+from .case import HEALTH
+from .document import Place
+from .entries import Limits, Metadata, Options, Rehearse, Runtime, Workspace
+from .faults import Fault, Problem, nearest
+from .fields import inside_workspace
+from .files import script_path
+from .placement import keys_of
+from .reference import Reply
+from .validation import validate
+
+_ASSERTION_KEYS = keys_of(Assertion)
+_SCORING = {"type", "config", "metric", "weight"}
+_NOT_IN_A_SET = {"assert-set", HEALTH, *types.COMPARING}
+_METADATA_KEYS = keys_of(Metadata)
+# Keys of a case that could also name a var, with the keys within them that give them away.
+_SECTIONS = {
+    "metadata": _METADATA_KEYS,
+    "options": keys_of(Options),
+    "workspace": keys_of(Workspace),
+    "limits": keys_of(Limits),
+    "rehearse": keys_of(Rehearse),
+    "runtime": keys_of(Runtime),
+    "reference": keys_of(Reply),
+    "assertions": {"type"},
+    "asserts": {"type"},
+}
+
+
+class Review:
+    def __init__(
+        self, checks: Mapping[str, type[BaseModel]], hints: Mapping[str, str], faults: list[Fault]
+    ) -> None:
+        self._checks, self._hints, self._faults = checks, hints, faults
+
+    def entry(self, place: Place) -> None:
+        if isinstance(entry := place.value, dict):
+            for problems in (_indented_keys(entry), _misspelt_labels(entry), _clashes(entry)):
+                self._report(place, problems)
+            has_rubric = bool(_mapping(entry, "options").get("rubricPrompt"))
+            self._assertions(place, has_rubric, in_set=False)
+
+    def _report(self, place: Place, problems: Iterator[Problem]) -> None:
+        for keys, message in problems:
+            self._faults.append(place.at(*keys).fault(message))
+
+    def _assertions(self, owner: Place, has_rubric: bool, *, in_set: bool) -> None:
+        items = owner.value.get("assert")
+        seen_health = False
+        for index, raw in enumerate(items if isinstance(items, list) else []):
+            if (kind := Assertion.type_of(raw)) not in types.ALL_TYPES:
+                continue
+            place = owner.at("assert", index)
+            if in_set and kind in _NOT_IN_A_SET:
+                message = f"`{kind}` cannot be inside `assert-set`; move it to the top level"
+                self._faults.append(place.fault(message))
+            elif kind == HEALTH and seen_health:
+                self._faults.append(place.fault(f"a second {HEALTH} in one list; merge the two"))
+            seen_health |= kind == HEALTH
+            self._report(place, _unused_keys(kind, raw))
+            self._report(place, _missing_keys(kind.removeprefix("not-"), raw, has_rubric))
+            if kind == "assert-set":
+                self._assertions(place, has_rubric, in_set=True)
+            elif kind in self._checks and isinstance(raw.get("config"), dict | None):
+                validate(self._checks[kind], place.at("config"), self._faults, self._hints)
+
+
+def _unused_keys(kind: str, raw: dict[str, Any]) -> Iterator[Problem]:
+    """Keys that are valid on some assertion, and that this one would ignore."""
+    hint = "remove it, or check its indentation"
+    if kind in types.OWN_TYPES:
+        used = _SCORING if raw["type"] == kind else _SCORING | {"value", "threshold"}
+        hint = "its rules go in `config`"
+    elif kind == "assert-set":
+        used = _SCORING | {"assert", "threshold"}
+    elif kind.removeprefix("not-") in types.MATCHING and not script_path(raw.get("value")):
+        used = {"type", "value", "metric", "weight", "transform", "normalizeUnicode"}
+    else:
+        used = _ASSERTION_KEYS - {"assert"}
+    for key, value in raw.items():
+        if key not in used and key in _ASSERTION_KEYS and value is not None:
+            if key == "assert":
+                yield (key,), "only `assert-set` takes `assert`; unindent it"
+            else:
+                yield (key,), f"{kind} takes no `{key}`; {hint}"
+
+
+def _missing_keys(kind: str, raw: dict[str, Any], has_rubric: bool) -> Iterator[Problem]:
+    if kind == "assert-set" and not raw.get("assert"):
+        yield (), "`assert-set` is empty; indent its assertions under its `assert`"
+    if kind in types.NEEDS_THRESHOLD and raw.get("threshold") is None:
+        yield (), f"{kind} needs a `threshold`; add one"
+    if kind == "llm-rubric" and not (raw.get("value") or raw.get("rubricPrompt") or has_rubric):
+        yield ("value",), f"{kind} needs a `value`; add one, in quotes if it starts with `#`"
+    if raw.get("value") is None and (problem := value_problem(kind, None)):
+        yield ("value",), problem
+
+
+def _indented_keys(entry: dict[str, Any]) -> Iterator[Problem]:
+    """`vars` and `metadata` take any key, so they would swallow one of the case's."""
+    for section in ("vars", "metadata"):
+        for key, value in _mapping(entry, section).items():
+            if key == "assert" or (_is_case_key(key, value) and not _is_used(key, entry)):
+                hint = f"unindent it to the level of `{section}`"
+                other = "" if key == "assert" else ", or rename it"
+                yield (section, key), f"`{key}` is indented under `{section}`; {hint}{other}"
+
+
+def _is_case_key(key: str, value: Any) -> bool:
+    if key == "threshold":
+        return isinstance(value, int | float) and 0 <= value <= 1
+    if key not in _SECTIONS:
+        return key == "followUps"
+    first = value[0] if isinstance(value, list) and value else value
+    return isinstance(first, dict) and not _SECTIONS[key].isdisjoint(first)
+
+
+def _is_used(name: str, entry: dict[str, Any]) -> bool:
+    """In a placeholder, or by an inline script."""
+    return bool(re.search(rf"(\{{\{{\s*|(vars|metadata)[.\[\\'\"]+){name}\b", repr(entry)))
+
+
+def _misspelt_labels(entry: dict[str, Any]) -> Iterator[Problem]:
+    metadata = _mapping(entry, "metadata")
+    for key in metadata.keys() - _METADATA_KEYS:
+        if meant := nearest(key, _METADATA_KEYS - metadata.keys(), cutoff=0.85):
+            yield ("metadata", key), f"unknown key `{key}`; did you mean `{meant}`?"
+
+
+def _clashes(entry: dict[str, Any]) -> Iterator[Problem]:
+    """Workspace files that cannot both be written."""
+    paths: dict[PurePosixPath, list[str]] = {}
+    for name in _mapping(_mapping(entry, "workspace"), "files"):
+        with suppress(ValueError):  # The model reports a path that is bad by itself.
+            paths.setdefault(PurePosixPath(inside_workspace(name)), []).append(name)
+    for path, (first, *others) in paths.items():
+        for name in others:
+            yield ("workspace", "files", name), f"{name} is the same file as {first}; keep one"
+        for parent in (parent for parent in path.parents if parent in paths):
+            yield ("workspace", "files", first), f"{parent} is a file, not a folder; rename one"
+
+
+def _mapping(owner: dict[str, Any], key: str) -> dict[str, Any]:
+    value = owner.get(key)
+    return value if isinstance(value, dict) else {}
