@@ -5,6 +5,7 @@ import re
 import shlex
 import sys
 from pathlib import Path
+from typing import TextIO
 
 # Controls that move a cursor, reorder a line, or cannot stand in XML.
 _UNPRINTABLE = re.compile(
@@ -19,11 +20,20 @@ def printable(text: str) -> str:
 
 
 def say(text: str = "") -> None:
-    print(printable(text), flush=True)
+    _write(text, sys.stdout)
 
 
 def warn(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    _write(text, sys.stderr)
+
+
+def _write(text: str, stream: TextIO) -> None:
+    try:
+        print(printable(text), file=stream, flush=True)
+    except BrokenPipeError:
+        # The reader has left, as `head` does. That must not end a run or change its exit code.
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def plural(count: int, noun: str) -> str:
