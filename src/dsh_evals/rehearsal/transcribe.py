@@ -54,8 +54,9 @@ class _Transcriber:
         written: dict[str, Any] = {"name": call.name, "arguments": arguments}
         result = call.result.text if call.result else ""
         for pattern in _GENERATED:
-            if found := re.search(pattern, result):
-                self._sources.setdefault(found[0], (written, pattern))
+            for earlier, found in enumerate(re.findall(pattern, result)):
+                nth = f"(?s)(?:.*?{pattern}){{{earlier}}}.*?({pattern})" if earlier else pattern
+                self._sources.setdefault(found, (written, nth))
         child = next((session for session in self._unclaimed if session.id in result), None)
         if child and "prompt" in arguments:
             self._unclaimed.remove(child)
