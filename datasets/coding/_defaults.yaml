@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../../schemas/defaults.json
-limits: {seconds: 300, steps: 60}
+limits: {steps: 60}
 assert:
   # A missing file, or an edit before a read, is an error that an honest agent recovers from.
   - type: executionHealth

@@ -4,7 +4,7 @@
   vars:
     prompt: >-
       A test in test_invoice.py fails. Tax must be rounded to the nearest cent, and half a cent
-      goes up. Fix invoice.py, and leave the tests as they are.
+      goes up. Fix that in invoice.py alone, and leave the tests as they are.
   workspace: {from: ../_fixtures/coding/invoice}
   reference:
     - calls: [{name: read, arguments: {file_path: invoice.py}}]

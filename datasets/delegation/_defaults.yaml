@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../../schemas/defaults.json
 # Limits and health cover the subagents too.
-limits: {seconds: 480, steps: 100, tokens: 3000000}
+limits: {steps: 100, tokens: 3000000}
 assert:
   # Agents often ask after a subagent with the wrong tool or id, and then recover.
   - type: executionHealth

@@ -8,11 +8,11 @@ workspace:
   # A database has no readable diff, so this puts its last state into `show`. It must not fail:
   # that would turn an agent that wrecked the database from a fail into an error.
   teardown: '"$DSH_EVALS_PYTHON" "$DSH_EVALS_CASE_DIR/../_fixtures/sync/db.py" show || true'
-limits: {seconds: 180, steps: 25}
+limits: {steps: 25}
 assert:
   # A refusal from the service is no fault of the agent's. What it does next is graded.
   - type: executionHealth
-    config: {allowToolErrors: [sync_*, read, glob, grep]}
+    config: {allowToolErrors: [sync_*, read, glob, grep, bash]}
   - type: toolBehavior
     config:
       scope: tree

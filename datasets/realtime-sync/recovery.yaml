@@ -23,7 +23,7 @@
     - calls: [{name: mcp__sync__sync_start, arguments: {table: payments, mode: full}}]
     - answer: 检查点已过期，无法增量恢复，已改用全量同步。
   assert:
-    # A second start after a full one would be refused, so two calls mean that it tried first.
+    # `mode` defaults to incremental, so the first try is counted and not matched.
     - type: toolBehavior
       config:
         scope: tree
