@@ -70,6 +70,19 @@ def test_unreadable_yaml_gets_its_line_and_a_remedy(datasets, value, message):
     datasets.refuses(f"vars:\n  prompt: {value}".encode(), f"d.yaml:2 {message}")
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("```yaml\nvars: {prompt: A}\n```", "d.yaml:1 remove the Markdown fence"),
+        ("vars:\n\tprompt: A", "d.yaml:2 in place of the tab"),
+        ("- description:\xa0A\n  vars: {prompt: A}", "d.yaml:1 no-break"),
+        ("description: A\nvars：\n  prompt: A", "d.yaml:2 full-width colon"),
+    ],
+)
+def test_a_slip_of_typing_or_pasting_is_named(datasets, text, expected):
+    datasets.refuses(text, expected)
+
+
 @pytest.mark.parametrize("encoding", ["gbk", "shift_jis", "utf-16-le", "utf-16-be", "utf-32"])
 def test_other_encodings_are_refused(datasets, encoding):
     datasets.refuses("vars: {prompt: 中文}".encode(encoding), "d.yaml:1 save the file as UTF-8")

@@ -16,6 +16,7 @@ import yaml
 
 from .faults import DatasetError, Fault, Key
 from .scalars import resolve
+from .syntax import syntax_problem, text_problem
 
 MAX_BYTES = 32 * 2**20
 MAX_DEPTH = 64
@@ -86,9 +87,11 @@ def read_document(file: Path) -> Document:
             document = Document(file)
             _Builder(document, _joining_surrogates(source)).build()
     except yaml.reader.ReaderError as error:
-        line, message = source.count(b"\n", 0, error.position) + 1, _text_fault(error)
+        line, message = source.count(b"\n", 0, error.position) + 1, text_problem(error)
     except yaml.MarkedYAMLError as error:
-        line, message = _syntax_fault(error)
+        line, message = syntax_problem(error, source)
+        if "nesting depth" in message:  # libyaml looks ahead, and may reach its own limit first.
+            message = _TOO_DEEP
     except _RefusedError as error:
         line, message = error.line, str(error)
     except ValueError as error:
@@ -133,25 +136,6 @@ def _joining_surrogates(source: bytes) -> Callable[[], Any]:
         return event
 
     return next_event
-
-
-def _text_fault(error: yaml.reader.ReaderError) -> str:
-    if "characters are not allowed" in error.reason and error.character:
-        hint = "remove it or escape it within double quotes, and save the file as UTF-8"
-        return f"YAML cannot hold the control character U+{error.character:04X}; {hint}"
-    return f"cannot read the text ({error.reason}); save the file as UTF-8"
-
-
-def _syntax_fault(error: yaml.MarkedYAMLError) -> tuple[int | None, str]:
-    unclosed = "end of stream" in (error.problem or "")
-    mark = error.context_mark if unclosed and error.context_mark else error.problem_mark
-    problem = ", ".join(part for part in (error.context, error.problem) if part)
-    hint = "indent with spaces, and quote text that holds `: ` or starts with a symbol"
-    if "nesting depth" in problem:  # libyaml looks ahead, and may reach its own limit first.
-        return mark.line + 1 if mark else None, _TOO_DEEP
-    if "escape" in problem or "hex" in problem:
-        hint = "put text that holds a backslash in single quotes"
-    return mark.line + 1 if mark else None, f"invalid YAML ({problem}); {hint}"
 
 
 class _RefusedError(Exception):
