@@ -66,7 +66,7 @@ def test_the_page_gives_the_verdict_and_plots_each_candidate(page):
     expect(page.locator(".rates th")).to_have_text(["old", LABEL])
     expect(page.locator(".rates b")).to_have_text(["0.0%", "50.0%"])
     expect(page.locator(".rates .interval")).to_have_count(2)
-    expect(page.locator(".pass-hat-k .point").last).to_contain_text(f"{LABEL}: pass^2 50.0%")
+    expect(page.locator(".pass-hat-k title").last).to_have_text(f"{LABEL}: pass^2 50.0%")
 
 
 def test_the_grid_tells_the_statuses_apart_without_colour(page):

@@ -177,4 +177,4 @@ def test_an_endless_trial_is_cut_but_keeps_its_answer_and_its_diff(page_of):
     page = page_of(findings_of({"a": "fail"}), steps, changes)
     assert len(page) < 300_000
     assert all(part in page for part in ("more; `show` prints them", "At last!", "cut here"))
-    assert re.findall(r'class="(add|del)">(.*)', page) == [("del", "-old"), ("add", "+new")]
+    assert re.findall(r'class="(add|del)">(.*)<', page) == [("del", "-old"), ("add", "+new")]
