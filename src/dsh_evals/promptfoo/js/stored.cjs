@@ -1,6 +1,17 @@
 // A promptfoo provider that hands back stored trials. It calls no model.
 const fs = require("node:fs");
 
+// The viewer draws promptfoo's own spans on the same axis, where an hour-old trial would be a sliver.
+function endingNow(spans) {
+  const now = BigInt(Date.now()) * 1_000_000n;
+  const moved = (time) => String(BigInt(time) - BigInt(spans[0].endTimeUnixNano) + now);
+  return spans.map((span) => ({
+    ...span,
+    startTimeUnixNano: moved(span.startTimeUnixNano),
+    endTimeUnixNano: moved(span.endTimeUnixNano),
+  }));
+}
+
 module.exports = class StoredTrials {
   constructor({ config }) {
     this.config = config;
@@ -21,7 +32,7 @@ module.exports = class StoredTrials {
 
   async sendSpans(spans, traceparent) {
     const [, traceId, parentSpanId] = traceparent.split("-");
-    const scopeSpans = [{ spans: spans.map((span) => ({ traceId, parentSpanId, ...span })) }];
+    const scopeSpans = [{ spans: endingNow(spans).map((span) => ({ traceId, parentSpanId, ...span })) }];
     const sent = await fetch(this.config.spansUrl, {
       method: "POST",
       headers: { "content-type": "application/json" },

@@ -1,0 +1,170 @@
+"""`report`: what a person finds in promptfoo's viewer, and how its server starts and ends."""
+
+import signal
+import socket
+import time
+from contextlib import contextmanager
+
+import psutil
+import pytest
+from playwright.sync_api import expect
+
+from support.browser import chromium, new_page
+from support.history import evals, query, rows
+from support.models import ModelReply, bash, call
+from support.project import Project, case, check, contains
+
+PROMPT = "Greet {{ x }} kindly"
+REASON = 'dsh.tool.tree.forbidden.bash: called bash({"description": "run it", "command": "ls"})'
+PATIENCE = 120
+
+
+@pytest.fixture(scope="module")
+def run(shared_project):
+    project, agent = shared_project, shared_project.agent
+    agent.on("Greet", "Hello from the agent.")
+    agent.on("Tidy", call("subagent", description="help", prompt="list"), "Waiting.", "All tidy.")
+    agent.on("list", bash("ls"), "Listed.")
+    agent.on("refused", ModelReply("no entry", status=401))
+    polite = {"type": "llm-rubric", "value": "Is polite."}
+    no_bash = check("toolBehavior", scope="tree", forbidden=["bash"])
+    traced = {"type": "trajectory:tool-used", "value": "bash"}
+    project.cases(
+        case("greets", polite, check("rootMetrics"), prompt=PROMPT, description="greets the user"),
+        case("tidies", no_bash, traced, contains("sorted"), prompt="Tidy the folder"),
+        case("refused"),
+        domain="manners",
+    )
+    return project.run("e2e", "--jobs", "1", "--timeline")
+
+
+def answers(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def serving(project, *arguments):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    process = project.start("report", "--no-browser", "--port", port, *arguments)
+    try:
+        deadline = time.monotonic() + PATIENCE
+        while not answers(port):
+            assert process.poll() is None, process.communicate()
+            assert time.monotonic() < deadline, "the viewer did not start"
+            time.sleep(0.1)
+        yield process, port
+    finally:
+        if process.poll() is None:
+            process.send_signal(signal.SIGINT)
+            project.finish(process)
+
+
+@pytest.fixture(scope="module")
+def viewer(shared_project, run):
+    with serving(shared_project) as served:
+        yield served
+
+
+@pytest.fixture(scope="module")
+def loaded(viewer):
+    """The viewer is slow to load, so the tests share one page."""
+    with chromium() as browser, new_page(browser, viewport={"width": 1400, "height": 1400}) as page:
+        page.set_default_timeout(PATIENCE * 1000)
+        page.goto(f"http://127.0.0.1:{viewer[1]}/eval")
+        page.get_by_text("All tidy.").wait_for()
+        yield page
+
+
+@pytest.fixture
+def page(loaded):
+    yield loaded
+    loaded.keyboard.press("Escape")
+    loaded.get_by_role("dialog").wait_for(state="hidden")
+
+
+def details(page, answer, tab):
+    row = page.get_by_role("row").filter(has_text=answer)
+    row.get_by_text(answer).hover()
+    row.get_by_role("button", name="View output and test details").click()
+    page.get_by_role("tab", name=tab).click()
+    return page.get_by_role("tabpanel", name=tab)
+
+
+def test_a_row_shows_the_prompt_as_typed_the_answer_and_the_metrics(page):
+    row = page.get_by_role("row").filter(has_text="greets the user")
+    for text in (PROMPT, "Hello from the agent.", "dsh.health.rootCompleted", "dsh.root.steps"):
+        expect(row).to_contain_text(text)
+
+
+def test_the_eval_is_tagged_with_its_domain(page):
+    page.get_by_role("button", name="More evaluation details").click()
+    expect(page.get_by_role("dialog")).to_contain_text("domain: manners")
+
+
+def test_a_failure_and_an_error_say_why_in_the_table(page):
+    expect(page.get_by_role("row").filter(has_text="All tidy.")).to_contain_text(REASON)
+    expect(page.get_by_role("row").filter(has_text="refused")).to_contain_text("AUTH: 401")
+
+
+def test_the_details_name_our_assertions_and_show_none_of_the_glue(page):
+    panel = details(page, "All tidy.", "Evaluation")
+    expect(panel.get_by_role("row").filter(has_text="toolBehavior")).to_contain_text(REASON)
+    expect(panel).to_contain_text('Expected output to contain "sorted"')
+    expect(panel).not_to_contain_text("providerResponse")
+
+
+def test_the_timeline_nests_a_subagent_under_the_call_that_started_it(page):
+    panel = details(page, "All tidy.", "Traces")
+    names = [panel.get_by_text(name, exact=True) for name in ("agent", "subagent", "bash")]
+    names[-1].wait_for()
+    indents = [label.bounding_box()["x"] for name in names for label in name.all()]
+    assert len(indents) == 4
+    assert indents == sorted(set(indents))
+
+
+def test_a_trials_spans_are_moved_next_to_its_grading_and_still_graded(shared_project, run):
+    sql = """SELECT grading.start_time - own.end_time FROM spans own JOIN spans grading
+             USING (trace_id) WHERE own.name = 'agent' AND grading.name = 'promptfoo.test_case'"""
+    assert max(gap for (gap,) in query(shared_project, sql)) <= 1, "milliseconds, rounded"
+    verdicts = {a["name"]: a["passed"] for a in run.trial("tidies")["assertions"]}
+    assert verdicts["trajectory:tool-used"]
+
+
+def test_the_viewer_listens_on_loopback_only(viewer):
+    process, port = viewer
+    family = psutil.Process(process.pid).children(recursive=True)
+    sockets = [found for member in family for found in member.net_connections()]
+    assert [s.laddr for s in sockets if s.status == psutil.CONN_LISTEN] == [("127.0.0.1", port)]
+
+
+def test_ctrl_c_ends_the_viewer_and_leaves_no_process(shared_project, run):
+    with serving(shared_project) as (process, port):
+        family = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(signal.SIGINT)
+        assert shared_project.finish(process).code == 130
+    assert family
+    assert [member for member in family if member.is_running()] == []
+    assert not answers(port)
+
+
+def test_a_run_from_elsewhere_is_added_once_as_it_was_graded(shared_project, run, tmp_path):
+    judge = shared_project.judge
+    elsewhere, asked = Project(tmp_path / "elsewhere", judge=judge), len(judge.requests)
+    for _ in range(2):
+        with serving(elsewhere, "--run", run.folder):
+            assert [config["tags"]["domain"] for config in evals(elsewhere)] == ["manners"]
+    added, original = ({r["caseId"]: r for r in rows(p)} for p in (elsewhere, shared_project))
+    assert added == original
+    assert [case_id for case_id, row in added.items() if row["success"]] == ["greets"]
+    assert len(judge.requests) == asked == 1
+
+
+def test_a_busy_port_is_refused(project):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        outcome = project.run("report", "--no-browser", "--port", port)
+    assert outcome.code == 2
+    assert f"cannot use port {port}" in outcome.output
+    assert "--port" in outcome.output
