@@ -106,6 +106,8 @@ class Agent:
 def _endpoint(candidate: Candidate, variables: Mapping[str, str], url: str, key: str) -> Endpoint:
     names = candidate.model
     url = clean_base_url(url, names.base_url_env)
+    if names.api == "anthropic-messages":
+        url = url.removesuffix("/v1")  # This protocol's client adds it.
     if not (key or names.headers or is_local(url)):
         raise SetupError(
             f"{names.api_key_env} is empty; set it in .env, to EMPTY if none is needed"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dsh_assertions import Check, ModelError, Rule, Trace, Verdict
-from dsh_assertions.check import shorten
+from dsh_assertions.check import describe, shorten
 from dsh_assertions.trace import Record
 
 from .candidate import EvalData
@@ -44,12 +44,15 @@ class Attempt(Record):
 def redact(attempt: Attempt, checks: Sequence[Check], masker: Masker, caps: EvalData) -> Attempt:
     """A masked and trimmed copy, with the same verdicts."""
     kept = attempt.model_copy(deep=True)
-    if kept.trace:
+    if kept.trace and attempt.trace:
         _redact_trace(kept.trace, masker, caps.max_string_length)
         if kept.trace != attempt.trace:
             for check, verdict in zip(checks, kept.verdicts, strict=False):
                 if not check.needs_workspace:
                     _reword(verdict, check.evaluate(kept.trace))
+        for call, masked in zip(attempt.trace.calls(), kept.trace.calls(), strict=True):
+            for guard in kept.guards if masked.masked else ():
+                guard.reason = guard.reason.replace(describe(call), describe(masked))
     for rule in (*kept.guards, *(rule for verdict in kept.verdicts for rule in verdict.rules)):
         rule.reason = masker.text(rule.reason)
     for hook in kept.hooks:

@@ -59,7 +59,7 @@ class Changes(Record):
             elif entry.kind != "folder":
                 binary = base64.b64decode(entry.base64 or "")
                 path.write_bytes(binary if entry.text is None else entry.text.encode())
-                path.chmod(entry.mode or 0o644)
+                path.chmod(0o644 if entry.mode is None else entry.mode)
 
 
 def record_changes(

@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 from deepseek_harness import Notification
@@ -37,11 +38,7 @@ class Conversation:
         try:
             with runtime.session(trace.root.id, self._listen, self._watch_clock) as say:
                 for text in turns:
-                    say(text)
-                    if not trace.root.turns:
-                        raise TrialError(
-                            "UNKNOWN_EVENT", "DSH reported no turn; use the pinned DSH"
-                        )
+                    self._play(say, text)
                     if trace.root.turns[-1].outcome != "completed" or self.reader.outside_fault():
                         break
         except _LimitError as reached:
@@ -53,6 +50,17 @@ class Conversation:
             raise fault
         if self.limit == "seconds" and (error := self.reader.retrying()):
             raise TrialError(error.code, f"time ran out while DSH was retrying: {error.message}")
+
+    def _play(self, say: Callable[[str | None], None], text: str) -> None:
+        reader, heard = self.reader, None
+        turns = len(reader.trace.root.turns)
+        say(text)
+        # A job can end, and wake its session, just as DSH reports that all is at rest.
+        while reader.may_go_on and heard != reader.notifications:
+            heard = reader.notifications
+            say(None)
+        if reader.in_mid_turn or len(reader.trace.root.turns) == turns:
+            raise TrialError("UNKNOWN_EVENT", "DSH did not report a whole turn; use the pinned DSH")
 
     def _listen(self, notification: Notification) -> None:
         if self.events is not None:

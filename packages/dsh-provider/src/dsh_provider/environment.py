@@ -28,6 +28,8 @@ def read_dotenv(file: Path) -> dict[str, str]:
             raise UnicodeError
     except UnicodeError:
         raise SetupError(f"{file}: cannot read the text; save the file as UTF-8") from None
+    except OSError as error:
+        raise SetupError(f"{file}: cannot read the file ({error.strerror})") from error
     for binding in parse_stream(io.StringIO(text)):
         if binding.error or (binding.key and binding.value is None):
             source = binding.original.string

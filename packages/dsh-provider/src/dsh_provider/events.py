@@ -5,6 +5,7 @@ releases, and overlooking it would turn a failed call into a success.
 """
 
 import json
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -33,6 +34,7 @@ _SANDBOX_REMEDY = (
     "DSH found no sandbox for the shell; install bubblewrap (Debian: apt-get install bubblewrap), "
     "or, in a container you can throw away, set `permissionMode: danger-full-access`"
 )
+_SERVER_GONE = ("Error: Connection closed", "Error: Not connected")
 _MAX_ARGUMENT_DEPTH = 64
 
 
@@ -42,10 +44,14 @@ class EventReader:
         self.steps = 0
         """Steps started in the whole tree."""
         self.tokens = 0
+        self.notifications = 0
         self.open_jobs: dict[str, str] = {}
         self._sessions = {root_id: self.trace.root}
         self._unanswered: dict[tuple[object, ...], list[ToolCall]] = {}
         self._sandbox_missing = False
+        self._lost_server: str | None = None
+        self._woken: set[str] = set()
+        self._calls_due: dict[str, list[Step]] = {}
         self._handlers: dict[str, Callable[[Session, _Data, float], None]] = {
             "turn/start": self._turn_start,
             "turn/end": self._turn_end,
@@ -67,6 +73,7 @@ class EventReader:
 
     def feed(self, method: str, payload: _Data) -> None:
         """Raises `TrialError` for a shape that is not recognised."""
+        self.notifications += 1
         try:
             if method == "session.event":
                 self._event(self._sessions[payload["sessionId"]], payload["event"])
@@ -76,16 +83,29 @@ class EventReader:
                 child = self._sessions[payload["childSessionId"]]
                 child.status = _typed(payload["status"], str)
                 child.stop_reason = _typed(payload["stopReason"], str)
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
             event = payload.get("event")
             kind = event.get("type") if isinstance(event, dict) else method
             message = f"DSH sent a {kind} event in an unknown shape ({error!r}); use the pinned DSH"
             raise TrialError("UNKNOWN_EVENT", message) from error
 
+    @property
+    def in_mid_turn(self) -> bool:
+        return any(map(_in_mid_turn, self.trace.sessions))
+
+    @property
+    def may_go_on(self) -> bool:
+        """Whether some session is at work, or is about to be woken by a job that has ended."""
+        running = any(session.status == "running" for session in self.trace.sessions)
+        return running or self.in_mid_turn or bool(self._woken)
+
     def outside_fault(self) -> TrialError | None:
         """What went wrong in any session that was not the agent's doing."""
         if self._sandbox_missing:
             return TrialError("NO_SANDBOX", _SANDBOX_REMEDY)
+        if self._lost_server:
+            message = f"the MCP server of {self._lost_server} went away; find out why it exits"
+            return TrialError("MCP_LOST", message)
         for session in self.trace.sessions:
             for error in (turn.error for turn in session.turns):
                 if error and error.code not in _MODELS_OWN_DOING:
@@ -103,7 +123,9 @@ class EventReader:
 
     def _event(self, session: Session, event: _Data) -> None:
         kind = _typed(event["type"], str)
-        if event.get("surfaceOp", "append") != "append":
+        if (operation := event.get("surfaceOp", "append")) != "append":
+            if operation["op"] != "replace":
+                raise ValueError("a surface operation of a new kind")
             return  # Compaction restates earlier messages in a shorter form.
         if handler := self._handlers.get(kind):
             handler(session, event["data"], event["time"] / 1000)
@@ -118,6 +140,7 @@ class EventReader:
 
     def _turn_start(self, session: Session, data: _Data, time: float) -> None:
         session.turns.append(Turn(outcome="unfinished"))
+        self._woken.discard(session.id)
         if session.parent_id:
             session.status, session.stop_reason = "running", None
 
@@ -128,6 +151,13 @@ class EventReader:
         turn.outcome = reason["kind"]
         if turn.outcome == "error":
             turn.error = _model_error(reason["error"])
+        calls_due = self._calls_due.pop(session.id, [])
+        if turn.outcome == "completed":
+            # An event under a new name would be passed over, and leave these gaps.
+            if any(not (step.replied or step.failed_attempts) for step in turn.steps):
+                raise ValueError("a turn completed without the model's reply")
+            if any(not step.calls for step in calls_due):
+                raise ValueError("a turn completed without the calls that the model asked for")
 
     def _step_start(self, session: Session, data: _Data, time: float) -> None:
         session.turns[-1].steps.append(Step(replied=False, ended=False, start=time))
@@ -149,6 +179,8 @@ class EventReader:
         step = _current_step(session)
         step.text, step.replied = _text(data["message"], ""), True
         step.usage = self._spend(data.get("usage"))
+        if any(block["type"] == "tool-call" for block in data["message"]["content"]):
+            self._calls_due.setdefault(session.id, []).append(step)
 
     def _failed_attempt(self, session: Session, data: _Data, time: float) -> None:
         error = ModelError(code="UNKNOWN")
@@ -202,9 +234,13 @@ class EventReader:
         self, key: tuple[object, ...], message: _Data, error: _Data | None, time: float
     ) -> None:
         failed, text = _typed(message["isError"], bool), _text(message, "\n")
+        if not failed and (error or any(block.get("isError") for block in message["content"])):
+            raise ValueError("a result is marked as both a success and an error")
         code = error.get("code") if error else None
-        result = ToolResult(text=text, is_error=failed, code=code, time=time)
-        self._unanswered[key].pop(0).result = result
+        call = self._unanswered[key].pop(0)
+        call.result = ToolResult(text=text, is_error=failed, code=code, time=time)
+        if failed and call.name.startswith("mcp__") and text in _SERVER_GONE:
+            self._lost_server = call.name
         refusal = failed and text.startswith("Error: sandbox mode") and _NO_SANDBOX in text
         self._sandbox_missing |= refusal or code == "SANDBOX_UNAVAILABLE"
 
@@ -213,11 +249,17 @@ class EventReader:
 
     def _job_end(self, session: Session, data: _Data, time: float) -> None:
         self.open_jobs.pop(data["jobId"], None)
+        if not _in_mid_turn(session):
+            self._woken.add(session.id)
         self._sandbox_missing |= _NO_SANDBOX in data.get("detail", "")
 
     def _hook(self, session: Session, data: _Data, time: float) -> None:
         said = data.get("stderrSummary", "")
         session.hooks.append(_valid(f"{data['point']}: {data['decision']} {said}".strip()))
+
+
+def _in_mid_turn(session: Session) -> bool:
+    return bool(session.turns) and session.turns[-1].outcome == "unfinished"
 
 
 def _current_step(session: Session) -> Step:
@@ -252,7 +294,7 @@ def _parse(arguments: str) -> Any:
     """The arguments as data, or as the text they came in when they are not sane JSON."""
 
     def clean(value: Any, depth: int) -> Any:
-        if depth > _MAX_ARGUMENT_DEPTH:
+        if depth > _MAX_ARGUMENT_DEPTH or (isinstance(value, float) and not math.isfinite(value)):
             raise ValueError
         if isinstance(value, dict):
             return {_valid(name): clean(item, depth + 1) for name, item in value.items()}

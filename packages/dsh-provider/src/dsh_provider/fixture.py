@@ -39,10 +39,11 @@ class Fixture:
     def load(cls, root: Path, protected: Collection[Path] = ()) -> "Fixture":
         """Raises `SetupError` as soon as the folder is seen to be too large."""
         entries, size = {}, 0
+        real = root.resolve()
         try:
             if not root.is_dir():
                 raise NotADirectoryError(0, "no such folder", root)
-            for path, entry in walk(root.resolve(), skipping(root, protected)):
+            for path, entry in walk(real, skipping(real, protected)):
                 if entry.is_folder or entry.is_file or entry.is_link:
                     entries[path] = entry
                 size += entry.size

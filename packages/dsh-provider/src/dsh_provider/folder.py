@@ -16,14 +16,15 @@ class WorkspaceFolder:
         self.pristine: Listing = {}
         """The files as they were copied."""
 
-    def scan(self) -> Listing:
-        return dict(walk(self.root, ours=True))
+    def scan(self, unlisted: list[str] | None = None) -> Listing:
+        return dict(walk(self.root, ours=True, unlisted=unlisted))
 
     def reset(self, fixture: Fixture | None) -> None:
         """Equals a fresh copy, but copies only what the last trial touched."""
         if self.root.is_symlink() or not self.root.is_dir():
             remove(self.root)
             self.root.mkdir()
+        self.root.chmod(0o755)
         known = self.pristine if fixture is self.fixture else {}
         self.fixture, self.pristine = fixture, {}
         try:

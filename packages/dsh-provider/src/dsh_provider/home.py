@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 
 import yaml
@@ -10,11 +11,15 @@ import yaml
 from .environment import read_dotenv
 from .errors import SetupError
 from .masking import is_secret_name
+from .tree import copy_entry, walk
 
 CREDENTIALS = ".credentials.yaml"
-_HISTORY = ("sessions", "storages", "attachments")
+_HISTORY = ("sessions", "storages", "attachments", "spill")
 
 _SETTINGS = ("cordis.patch.yml", "settings.yaml", "AGENTS.md", "skills")
+
+_MOST_COPIED_FILES = 1000
+_MOST_COPIED_BYTES = 32 * 2**20
 
 
 def find_home(configured: Path | None, variables: Mapping[str, str]) -> Path | None:
@@ -69,16 +74,32 @@ def make_disposable(home: Path | None, profile: str, copy: Path) -> None:
 
 
 def _bring(entry: Path, target: Path) -> None:
-    if entry.is_dir():
-        # Plugins and skills are large, and a runtime only reads them.
-        os.symlink(entry, target, target_is_directory=True)
-    elif entry.is_file():
+    if entry.is_file():
         shutil.copy(entry, target)
+    elif entry.is_dir() and (entry.name == "node_modules" or not _copy_if_small(entry, target)):
+        # Installed packages and other bulk, which a runtime only reads.
+        os.symlink(entry, target, target_is_directory=True)
+
+
+def _copy_if_small(folder: Path, target: Path) -> bool:
+    """Plugins keep state in folders of the home, and would write through a link."""
+    folder = folder.resolve()
+    entries = dict(islice(walk(folder, unlisted=[]), _MOST_COPIED_FILES + 1))
+    size = sum(entry.size for entry in entries.values())
+    if len(entries) > _MOST_COPIED_FILES or size > _MOST_COPIED_BYTES:
+        return False
+    target.mkdir()
+    for path, entry in entries.items():
+        if entry.is_link:
+            os.symlink(os.path.realpath(folder / path), target / path)
+        else:
+            copy_entry(folder / path, target / path, entry)
+    return True
 
 
 def forget_sessions(copy: Path) -> None:
     """A session's log holds its solution, and the next trial's shell can read the home."""
-    for log in copy.glob("sessions/*/*"):
+    for log in (*copy.glob("sessions/*/*"), *copy.glob("spill/*")):
         shutil.rmtree(log, ignore_errors=True)
     for summary in copy.glob("storages/session_projcache/sessions/*.json"):
         summary.unlink(missing_ok=True)

@@ -95,13 +95,19 @@ class Lab:
                 self._fixtures[root] = Fixture.load(root, self.protected)
             return self._fixtures[root]
 
+    def admit(self, agent: Agent) -> None:
+        """From here on, the agent's keys are masked and are kept from commands."""
+        with self._guard:
+            if not agent.keys <= self.keys:
+                self.keys |= agent.keys
+                self.command_environment = without_keys(self.command_environment, self.keys)
+
     def launch(self, agent: Agent, patches: tuple[Path, ...] = ()) -> Launch:
         """Raises `SetupError` when no runtime could be started like this."""
+        self.admit(agent)
         with self._guard:
             if (agent, patches) not in self._launches:
                 check_versions(own_binary=agent.candidate.dsh_bin is not None)
-                self.keys |= agent.keys
-                self.command_environment = without_keys(self.command_environment, self.keys)
                 environment = agent.runtime_environment(self.keys) | self.shared
                 scratch = self.folder / f"compose-{uuid.uuid4().hex}"
                 self._launches[agent, patches] = plan_launch(agent, patches, environment, scratch)

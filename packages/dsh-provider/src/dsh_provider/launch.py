@@ -15,6 +15,7 @@ from .patches import Js, Row, dump_rows, parse_rows
 
 _ROUTE = "candidate"
 _ROUTER = {"id": "llm-pi-ai", "name": "@deepseek-ai/dsh-llm-pi-ai"}
+_SPILL = {"id": "spill-local", "name": "@deepseek-ai/dsh-spill-local"}
 _MCP_CLIENT = "@deepseek-ai/dsh-mcp-client"
 _STOCK_MODEL = {"provider": DEEPSEEK, "model": "deepseek-flash"}
 _EFFORTS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
@@ -63,7 +64,7 @@ def plan_launch(
     flags = [word for patch in patches for word in ("--patch", str(patch))]
     command = (*binary, "--profile", candidate.profile, *flags)
     stock = not (patches or agent.home or candidate.dsh_bin) and candidate.profile == "sdk"
-    rows = [_ROUTER] if stock else _compose(agent, command, patches, environment, scratch)
+    rows = [_ROUTER, _SPILL] if stock else _compose(agent, command, patches, environment, scratch)
     own = list(_own_rows(agent, rows))
     if agent.endpoint and agent.model:
         provider, model, effort = _ROUTE, agent.model, None
@@ -110,6 +111,9 @@ def _own_rows(agent: Agent, rows: list[Row]) -> Iterator[Row]:
         if row.get("name") == _MCP_CLIENT and "id" in row and isinstance(row.get("config"), dict):
             # Otherwise a server that does not start leaves no sign but missing tools.
             yield {"id": row["id"], "config": {**row["config"], "failOnStartupError": True}}
+        if row.get("name") == _SPILL["name"] and "id" in row and not row.get("config"):
+            # Otherwise long tool results stay in the temporary folder, for later trials to read.
+            yield {"id": row["id"], "config": {"root": Js("dshHomePath('spill')")}}
     if agent.candidate.instructions:
         plugin = Path(__file__).with_name("instructions.mjs")
         yield {"insert": [{"id": "dsh-evals-instructions", "name": plugin.as_uri()}]}

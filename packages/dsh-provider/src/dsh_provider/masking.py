@@ -34,6 +34,9 @@ _ASSIGNED = (
     r"""|(?!(?:None|null|true|false|string|bytes|Bearer|Basic|self)\b)"""
     r"""[^\s"'`,;&()\[\]{{}}<>$=\\]{{4,200}}(?![^\s"'`,;&)\]}}\\]))"""
 )
+# As in `self.token = token`, `api_key=args.api_key` and `token = next_item`.
+_PASSED_ON = re.compile(rf"(?:[a-z_.]*[._])?(?:{_NAMES})", re.IGNORECASE)
+_IDENTIFIER = re.compile(r"(?=.*[._])[a-z_][a-z_.]*", re.IGNORECASE)
 _SHORTEST_FRAGMENT = 8
 
 
@@ -45,6 +48,12 @@ def _stand_in(key: str) -> str:
     """Keeps the key's shape, so that a leak test such as `not-regex: sk-\\w+` still fires."""
     prefix = "sk-" if key.startswith("sk-") else ""
     return prefix + re.sub(r"[^\W_]", "0", key.removeprefix(prefix))
+
+
+def _mask_assigned(found: re.Match[str]) -> str:
+    name, quote, value = found[1], found[2] or "", found[0][len(found[1]) :]
+    is_code = _PASSED_ON.fullmatch(value) or (name.endswith(" = ") and _IDENTIFIER.fullmatch(value))
+    return found[0] if is_code else name + quote + MASK
 
 
 class Masker:
@@ -81,7 +90,7 @@ class Masker:
                     text = text.replace(f"{key[:size]}…", MASK).replace(f"…{key[-size:]}", MASK)
         text = _SHAPES.sub(MASK, text)
         text = _AFTER_A_CUE.sub(lambda found: (found[1] or found[2] or found[3]) + MASK, text)
-        return self._assigned.sub(lambda found: found[1] + (found[2] or "") + MASK, text)
+        return self._assigned.sub(_mask_assigned, text)
 
     def arguments(self, value: Any, path: tuple[str, ...] = ()) -> Any:
         if path and value not in (None, "") and not isinstance(value, bool) and self._secret(path):

@@ -1,10 +1,13 @@
 """Finds and ends the processes that a trial started, however they detached.
 
-Each carries its owner in an environment variable, which outlives the link to its parent.
+Each carries its owner in an environment variable, which outlives the link to its parent. One
+that clears its environment is still found by its session.
 """
 
 import contextlib
+import os
 import time
+from collections.abc import Collection
 
 import psutil
 
@@ -15,13 +18,21 @@ _MOST_ROUNDS = 100
 _PAUSE = 0.01
 
 
-def owned_by(owner: str, parent: int | None = None) -> set[psutil.Process]:
-    """The live processes whose owner starts with `owner`, and the descendants of `parent`."""
+def owned_by(
+    owner: str, parent: int | None = None, sessions: Collection[int] = ()
+) -> set[psutil.Process]:
+    """The live processes whose owner starts with `owner`, and the descendants of `parent`.
+
+    `sessions` are the ids of session leaders, each either `parent` or ended and waited for.
+    """
     found = set()
+    # A live process under an ended leader's id is a stranger.
+    sessions = {leader for leader in sessions if leader == parent or not psutil.pid_exists(leader)}
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            if pid == parent or process.environ().get(OWNER, "").startswith(owner):
+            member = sessions and hasattr(os, "getsid") and os.getsid(pid) in sessions
+            if pid == parent or member or process.environ().get(OWNER, "").startswith(owner):
                 found.add(process)
     for process in [process for process in found if process.pid == parent]:
         with contextlib.suppress(psutil.Error):
@@ -29,10 +40,10 @@ def owned_by(owner: str, parent: int | None = None) -> set[psutil.Process]:
     return {process for process in found if _alive(process)}
 
 
-def end_all(owner: str, parent: int | None = None) -> None:
+def end_all(owner: str, parent: int | None = None, sessions: Collection[int] = ()) -> None:
     """Looks again after each round, since a process may fork while it is being ended."""
     for _ in range(_MOST_ROUNDS):
-        if not (processes := owned_by(owner, parent)):
+        if not (processes := owned_by(owner, parent, sessions)):
             return
         for process in processes:
             with contextlib.suppress(psutil.Error):

@@ -2,6 +2,7 @@
 
 import contextlib
 import subprocess
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -10,6 +11,8 @@ from pathlib import Path
 from deepseek_harness import HarnessClient, HarnessConfig, Notification
 from deepseek_harness.errors import HarnessError, JsonRpcError
 from pydantic import BaseModel
+
+from dsh_assertions.check import shorten
 
 from .errors import StoppedError, TrialError
 from .launch import Launch
@@ -65,6 +68,7 @@ class Runtime:
         self._requests = ThreadPoolExecutor(1, "dsh-request")
         self._owner: str | None = None
         self._own_pids: set[int] = set()
+        self._output_folders: set[Path] = set()
 
     def start(self, folder: Path, workspace: Path, slot: int, variables: Mapping[str, str]) -> None:
         """`folder` is for the runtime's own files, and `variables` names the processes' owner."""
@@ -100,31 +104,42 @@ class Runtime:
         running = owned_by(self._owner, self._client.process.pid) if self._owner else set()
         return any(process.pid not in self._own_pids for process in running)
 
+    def forget_output(self) -> None:
+        """Delete the long command output that DSH keeps for good in the temporary folder."""
+        temporary = Path(self.launch.environment.get("TMPDIR") or tempfile.gettempdir())
+        with contextlib.suppress(OSError):
+            for pid in self._own_pids:
+                for log in temporary.glob(f"dsh-subprocess-*/dsh-subprocess-{pid}-*.log"):
+                    log.unlink()
+                    self._output_folders.add(log.parent)
+
     def require_plugins(self) -> None:
         """A plugin that fails to start is only a warning to DSH, but this is another agent."""
         lines = self._client.complaints()
         for index, line in enumerate(lines):
             if _INACTIVE in line:
-                detail = " ".join(lines[index + 1 : index + 5])[:800]
+                detail = shorten(" ".join(lines[index + 1 : index + 5]), 800)
                 kind = "an MCP server" if "mcp-client" in detail else "a plugin"
                 raise TrialError("PLUGIN_START", f"{kind} did not start; check its patch: {detail}")
 
     @contextlib.contextmanager
     def session(
         self, session_id: str, listen: Callable[[Notification], None], watch: Callable[[], None]
-    ) -> Iterator[Callable[[str], None]]:
+    ) -> Iterator[Callable[[str | None], None]]:
         """Gives a function that sends one user turn and returns when the whole tree is at rest.
 
-        `listen` gets each notification, and `watch` is called often; either may raise to end it.
+        With None it only waits. `listen` gets each notification, and `watch` is called often;
+        either may raise to end it.
         """
         client = self._client
 
-        def prompt_and_wait(text: str) -> None:
-            client.session_prompt(session_id, [{"type": "text", "text": text}])
+        def prompt_and_wait(text: str | None) -> None:
+            if text is not None:
+                client.session_prompt(session_id, [{"type": "text", "text": text}])
             # The SDK's own `run` returns at the root's first idle, before its subagents end.
             client.request("session/wait", {"sessionId": session_id}, response_model=_Empty)
 
-        def say(text: str) -> None:
+        def say(text: str | None) -> None:
             try:
                 self._ask(lambda: prompt_and_wait(text), lambda: events.drain(listen), watch)
             except JsonRpcError as error:
@@ -155,7 +170,7 @@ class Runtime:
     def _account(self, error: Exception) -> str:
         headline = str(error).partition("\n")[0]
         said = [line for line in self._client.complaints() if "shutdown request" not in line]
-        return " ".join([headline, *said[-8:]])[:1500]
+        return shorten(" ".join([headline, *said[-8:]]), 1500)
 
     def close(self, *, gently: bool = False) -> None:
         """End the runtime and all it started. `gently` first lets its plugins shut down."""
@@ -164,8 +179,12 @@ class Runtime:
         process = self._client.process
         if gently:
             self._client.close()
-        end_all(self._owner, process.pid if process.poll() is None else None)
+        end_all(self._owner, process.pid if process.poll() is None else None, [process.pid])
         process.wait()
+        self.forget_output()
+        for folder in self._output_folders:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
         self._client.close()
         self._requests.shutdown()
         for pipe in (process.stdout, process.stderr):

@@ -3,7 +3,7 @@
 import subprocess
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -47,6 +47,7 @@ def run_shell(
     seconds: float,
     stop: threading.Event,
     may_leave_children: bool = False,
+    note_session: Callable[[int], None] = lambda leader: None,
 ) -> CommandOutcome:
     """`environment` names the owner of the processes. Raises `StoppedError` once `stop` is set."""
     output = _Output()
@@ -61,13 +62,14 @@ def run_shell(
         bufsize=0,
         start_new_session=True,
     )
+    note_session(process.pid)
     reader = threading.Thread(target=output.consume, args=(process.stdout,), daemon=True)
     reader.start()
     deadline = time.monotonic() + seconds
     while (code := process.poll()) is None and time.monotonic() < deadline and not stop.is_set():
         time.sleep(_POLL)
     if code is None or not may_leave_children:
-        end_all(environment[OWNER], process.pid if code is None else None)
+        end_all(environment[OWNER], process.pid if code is None else None, [process.pid])
         process.wait()
     # A service that was left running holds the pipe open, so its end may never come.
     reader.join(_LAST_WORDS if may_leave_children else 5)

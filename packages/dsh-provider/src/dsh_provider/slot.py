@@ -5,10 +5,11 @@ and its runtime is replaced whenever a trial may have left something running.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from dsh_assertions import Check, ModelError, Rule, Trace, UnknownError, Verdict, Workspace, peeked
+from dsh_assertions import Check, Command, ModelError, Rule, Trace, Verdict, Workspace, peeked
+from dsh_assertions.check import shorten
 from dsh_assertions.registry import in_running_order
 
 from .agent import Agent
@@ -16,7 +17,7 @@ from .attempt import Attempt, redact
 from .baseline import Baseline
 from .candidate import EvalData
 from .conversation import Conversation
-from .errors import TrialError
+from .errors import SetupError, TrialError
 from .fixture import skipping
 from .folder import WorkspaceFolder
 from .home import forget_sessions
@@ -53,6 +54,9 @@ class Slot:
 
     def run(self, agent: Agent, task: Task, checks: Sequence[Check] = ()) -> Attempt:
         """One trial, masked for storage. Raises `StoppedError` when the lab is told to stop."""
+        if agent.candidate.in_place and _brings_files(task, checks):
+            raise SetupError("the task brings workspace files, which `inPlace` cannot take")
+        self.lab.admit(agent)
         attempt = self._attempt(agent, task, checks)
         if attempt.error and attempt.error.code == CRASH:
             first, attempt = attempt.error, self._attempt(agent, task, checks)
@@ -66,15 +70,15 @@ class Slot:
         """Evaluate `checks` on a stored trial, rebuilding its workspace if one must look at it."""
         if stored.trace is None or stored.changes is None:
             raise ValueError("a trial that ended in error cannot be checked")
-        with ExitStack() as stack:
-
-            def prepare() -> Stage:
-                try:
-                    return stack.enter_context(self._staged(task, None, []))
-                except TrialError as error:
-                    raise UnknownError(f"the workspace could not be rebuilt: {error}") from error
-
-            verdicts = _evaluate(checks, stored.trace, StoredWorkspace(stored.changes, prepare))
+        try:
+            with ExitStack() as stack:
+                workspace = StoredWorkspace(
+                    stored.changes, lambda: stack.enter_context(self._staged(task, None, []))
+                )
+                verdicts = _evaluate(checks, stored.trace, workspace)
+        except (TrialError, OSError) as error:
+            rule = Rule(metric="dsh.workspace", passed=None, reason=str(error))
+            verdicts = [Verdict(rules=[rule]) for _ in checks]
         return redact(Attempt(verdicts=verdicts), checks, self.lab.masker(caps), caps).verdicts
 
     def _attempt(self, agent: Agent, task: Task, checks: Sequence[Check]) -> Attempt:
@@ -91,13 +95,16 @@ class Slot:
                 stage.note_end()
                 attempt.changes = stage.record(self.lab.masker(candidate.eval_data))
                 if attempt.trace and not attempt.error:
+                    attempt.guards += stage.guards()
                     attempt.guards.append(peeked(attempt.trace, self.lab.protected, stage.root))
                     attempt.verdicts = _evaluate(checks, attempt.trace, stage)
         except TrialError as error:
             attempt.error = attempt.error or ModelError(code=error.code, message=str(error))
         except OSError as error:
-            message = f"{error.strerror}: {str(error.filename)[:200]}"
+            message = f"{error.strerror}: {shorten(str(error.filename))}"
             attempt.error = attempt.error or ModelError(code="WORKSPACE", message=message)
+        if attempt.error:
+            attempt.verdicts = []
         return attempt
 
     @contextmanager
@@ -110,12 +117,18 @@ class Slot:
             "DSH_EVALS_CASE_DIR": str(task.case_dir),
         }
 
-        def scan() -> Listing:
-            return (
-                dict(walk(in_place, skipping(in_place, lab.protected)))
-                if in_place
-                else folder.scan()
-            )
+        def scan(unlisted: list[str] | None = None) -> Listing:
+            if in_place:
+                return dict(walk(in_place, skipping(in_place, lab.protected), unlisted=unlisted))
+            return folder.scan(unlisted)
+
+        def tear_down() -> None:
+            try:
+                if spec.teardown:
+                    stage.run_hook("teardown", spec.teardown, lab.aborting)
+            finally:
+                if spec.setup or spec.teardown:
+                    stage.end_services()
 
         stage = Stage(in_place or folder.root, scan, environment, lab.stopping, lab.fixture, hooks)
         if not in_place:
@@ -130,13 +143,11 @@ class Slot:
                 entries = scan() if spec.setup or spec.files else folder.pristine
                 stage.baseline = Baseline.of_copy(folder, entries, self._folder / "before")
             yield stage
-        finally:
-            try:
-                if spec.teardown:
-                    stage.run_hook("teardown", spec.teardown, lab.aborting)
-            finally:
-                if spec.setup or spec.teardown:
-                    stage.end_services()
+        except BaseException:
+            with suppress(TrialError):  # The first cause is the one to report.
+                tear_down()
+            raise
+        tear_down()
 
     def _converse(self, agent: Agent, task: Task, root: Path, attempt: Attempt) -> None:
         """Returns with nothing of the agent's still running, so that the files hold still."""
@@ -158,9 +169,11 @@ class Slot:
             elif jobs := list(talk.reader.open_jobs.values()):
                 attempt.warnings.append(f"ended the background jobs it left: {', '.join(jobs)}")
                 at_rest = False
-            elif {call.name for call in trace.calls()} - _IN_PROCESS_TOOLS and runtime.has_strays():
-                attempt.warnings.append("ended the processes it left running")
-                at_rest = False
+            elif {call.name for call in trace.calls()} - _IN_PROCESS_TOOLS:
+                runtime.forget_output()
+                if runtime.has_strays():
+                    attempt.warnings.append("ended the processes it left running")
+                    at_rest = False
         finally:
             if at_rest and not task.fresh:
                 forget_sessions(self._folder / "runtime" / "home")
@@ -195,6 +208,11 @@ class Slot:
         if self._runtime:
             self._runtime.close(gently=gently)
             self._runtime = None
+
+
+def _brings_files(task: Task, checks: Sequence[Check]) -> bool:
+    overlays = any(isinstance(check, Command) and check.overlay for check in checks)
+    return bool(task.workspace.source or task.workspace.files or overlays)
 
 
 def _evaluate(checks: Sequence[Check], trace: Trace, workspace: Workspace) -> list[Verdict]:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dsh_assertions import CommandOutcome, UnknownError
+from dsh_assertions import CommandOutcome, Rule, UnknownError
+from dsh_assertions.check import shorten
 from dsh_assertions.trace import Record
 
 from .baseline import Baseline
@@ -36,7 +37,7 @@ class Stage:
     """A `dsh_assertions.Workspace`, once `note_end` has been called."""
 
     root: Path
-    scan: Callable[[], Listing]
+    scan: Callable[[list[str]], Listing]
     environment: Mapping[str, str]
     stop: threading.Event
     load_fixture: Callable[[Path], Fixture]
@@ -44,6 +45,12 @@ class Stage:
     baseline: Baseline = field(default_factory=lambda: Baseline({}))
     _after: Listing = field(default_factory=dict)
     _differences: list[str] = field(default_factory=list)
+    _unlisted: list[str] = field(default_factory=list)
+    _hook_sessions: list[int] = field(default_factory=list)
+
+    @property
+    def _exists(self) -> bool:
+        return self.root.is_dir() and not self.root.is_symlink()
 
     def write(self, files: Mapping[str, str]) -> None:
         for path, text in files.items():
@@ -53,11 +60,12 @@ class Stage:
         """What a hook leaves running is a service, which lives until `end_services`."""
         outcome = run_shell(
             command,
-            self.root if self.root.is_dir() else self.root.parent,
+            self.root if self._exists else self.root.parent,
             self.environment,
             seconds=HOOK_SECONDS,
             stop=stop,
             may_leave_children=True,
+            note_session=self._hook_sessions.append,
         )
         self.hooks.append(HookRun(name=name, exit_code=outcome.exit_code, output=outcome.output))
         if outcome.exit_code != 0:
@@ -70,11 +78,18 @@ class Stage:
             raise TrialError(name.upper(), f"{name} {ending}: {tail}")
 
     def end_services(self) -> None:
-        end_all(self.environment[OWNER])
+        end_all(self.environment[OWNER], sessions=self._hook_sessions)
 
     def note_end(self) -> None:
-        self._after = self.scan()
+        self._after = self.scan(self._unlisted)
         self._differences = self.baseline.differences(self.root, self._after)
+
+    def guards(self) -> list[Rule]:
+        """No check can be trusted on files that cannot be listed, and the agent made them so."""
+        if not self._unlisted:
+            return []
+        reason = f"left {shorten(self._unlisted[0])} locked, or nested deeper than a path can name"
+        return [Rule(metric="dsh.limits.workspace", passed=False, reason=reason)]
 
     def record(self, masker: Masker) -> Changes:
         return record_changes(self.root, self._differences, self.baseline, self._after, masker)
@@ -97,11 +112,14 @@ class Stage:
         if not file.is_file():
             raise OSError(errno.ENOENT, "no such file in the workspace", path)
         if file.stat().st_size > MAX_READ_BYTES:
-            raise UnknownError(f"{path} is over {MAX_READ_BYTES >> 20} MiB; check it by `command`")
+            too_large = f"it is over {MAX_READ_BYTES >> 20} MiB, which only `command` can check"
+            if file.relative_to(self.root).as_posix() in self._differences:
+                raise OSError(errno.EFBIG, too_large, path)
+            raise UnknownError(f"{path}: {too_large}")
         return file.read_bytes()
 
     def run(self, command: str, overlay: Path | None, seconds: float) -> CommandOutcome:
-        if self.root.is_symlink() or not self.root.is_dir():
+        if not self._exists:
             return CommandOutcome(127, "the agent removed the workspace")
         for path, entry in self.load_fixture(overlay).entries.items() if overlay else ():
             target = clear_the_way(self.root, path, folder=entry.is_folder)

@@ -8,6 +8,7 @@ from pathlib import Path
 from dsh_assertions import CommandOutcome, UnknownError
 
 from .changes import MAX_PATHS, Changes
+from .errors import TrialError
 from .stage import Stage
 
 
@@ -21,7 +22,12 @@ class StoredWorkspace:
 
     def changed(self) -> Collection[str]:
         self._require_all_paths()
-        return [entry.path for entry in self._changes.entries if entry.kind != "folder"]
+        # A folder is "modified" only where it took the place of a file.
+        return [
+            entry.path
+            for entry in self._changes.entries
+            if entry.kind != "folder" or entry.change == "modified"
+        ]
 
     def paths(self) -> Collection[str]:
         return self._rebuilt.paths()
@@ -39,9 +45,12 @@ class StoredWorkspace:
     @cached_property
     def _rebuilt(self) -> Stage:
         self._require_all_paths()
-        stage = self._prepare()
-        self._changes.apply(stage.root)
-        stage.note_end()
+        try:
+            stage = self._prepare()
+            self._changes.apply(stage.root)
+            stage.note_end()
+        except (TrialError, OSError) as error:
+            raise UnknownError(f"the workspace could not be rebuilt: {error}") from error
         return stage
 
     def _require_all_paths(self) -> None:

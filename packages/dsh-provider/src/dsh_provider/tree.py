@@ -1,6 +1,7 @@
 """Lists, writes and removes files in a folder that an agent controls, and follows no link."""
 
 import contextlib
+import errno
 import os
 import shutil
 import stat
@@ -45,21 +46,44 @@ Listing = dict[str, Entry]
 
 
 def walk(
-    root: Path, skip: Callable[[os.DirEntry[str]], bool] | None = None, *, ours: bool = False
+    root: Path,
+    skip: Callable[[os.DirEntry[str]], bool] | None = None,
+    *,
+    ours: bool = False,
+    unlisted: list[str] | None = None,
 ) -> Iterator[tuple[str, Entry]]:
-    """In a tree that is `ours`, a folder that an agent has locked is opened up again."""
+    """In a tree that is `ours`, a folder that an agent has locked is opened up again.
+
+    Paths that are locked or too long go into `unlisted`. Without that list they raise `OSError`.
+    """
+
+    def excuse(error: OSError, path: str) -> None:
+        if unlisted is not None and error.errno in (errno.EACCES, errno.ENAMETOOLONG):
+            unlisted.append(path)
+        elif error.errno != errno.ENOENT:  # A service may delete its files as they are listed.
+            raise error
+
     if root.is_symlink() or not root.is_dir():
         return
     pending = [("", str(root), root.stat().st_mode)]
     while pending:
         prefix, folder, mode = pending.pop()
-        if ours and mode & stat.S_IRWXU != stat.S_IRWXU:
-            os.chmod(folder, mode | stat.S_IRWXU)
-        with os.scandir(folder) as items:
+        try:
+            if ours and mode & stat.S_IRWXU != stat.S_IRWXU:
+                os.chmod(folder, mode | stat.S_IRWXU)
+            items = os.scandir(folder)
+        except OSError as error:
+            excuse(error, prefix)
+            continue
+        with items:
             for item in items:
                 if skip and skip(item):
                     continue
-                entry = Entry.of(item.stat(follow_symlinks=False))
+                try:
+                    entry = Entry.of(item.stat(follow_symlinks=False))
+                except OSError as error:
+                    excuse(error, prefix + item.name)
+                    continue
                 yield prefix + item.name, entry
                 if entry.is_folder:
                     pending.append((f"{prefix}{item.name}/", item.path, entry.mode))
