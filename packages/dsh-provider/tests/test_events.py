@@ -1,0 +1,225 @@
+import json
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dsh_assertions import ExecutionHealth, Trace, Usage
+from dsh_provider.candidate import Limits
+from dsh_provider.conversation import Conversation
+from dsh_provider.errors import TrialError
+from dsh_provider.events import EventReader
+
+RECORDED = Path(__file__).with_name("recorded")
+SCENARIOS = sorted(file.stem for file in RECORDED.glob("*.jsonl"))
+QUICK = settings(derandomize=True, deadline=None, database=None, max_examples=300)
+
+
+def recording(name):
+    return [json.loads(line) for line in (RECORDED / f"{name}.jsonl").read_bytes().splitlines()]
+
+
+def kind(notification):
+    return notification["payload"].get("event", {}).get("type")
+
+
+def events(notifications, wanted):
+    return [found["payload"]["event"] for found in notifications if kind(found) == wanted]
+
+
+def read(notifications):
+    reader = EventReader("root")
+    for notification in notifications:
+        reader.feed(notification["method"], notification["payload"])
+    return reader
+
+
+def play(*batches, **limits):
+    """Holds a conversation with a runtime that sends one batch for each request."""
+    remaining = list(batches)
+
+    @contextmanager
+    def session(session_id, listen, watch):
+        def say(text):
+            for notification in remaining.pop(0) if remaining else []:
+                text = json.dumps(notification).replace('"root"', f'"{session_id}"')
+                listen(SimpleNamespace(**json.loads(text)))
+
+        yield say
+
+    talk = Conversation(Limits(**limits))
+    talk.hold(SimpleNamespace(session=session, require_plugins=lambda: None), ["Go."])
+    return talk
+
+
+def places(value):
+    """Every (container, key) within a JSON value."""
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from places(value[key])
+
+
+def test_calls_are_paired_with_their_results():
+    trace = read(recording("tools")).trace
+    seen = [(c.name, c.arguments, c.result.is_error, c.result.code) for c in trace.calls()]
+    assert seen == [
+        ("read", {"file_path": "a.txt"}, False, None),
+        ("read", {"file_path": "gone"}, True, "FS_NOT_FOUND"),
+    ]
+    assert (trace.answer, trace.root.turns[0].outcome) == ("It is 42.", "completed")
+    assert {"bash", "read"} <= set(trace.root.tools)
+
+
+def test_a_subagent_is_a_session_of_the_tree():
+    reader = read(recording("subagent"))
+    root, child = reader.trace.sessions
+    assert (child.parent_id, child.status, child.stop_reason) == ("root", "ok", "completed")
+    assert ([call.name for call in child.calls], root.answer) == (["read"], "Back.")
+    assert (reader.steps, reader.tokens) == (5, reader.trace.usage.total)
+    assert not reader.may_go_on
+
+
+def test_retries_that_succeed_are_no_fault():
+    reader = read(recording("retries"))
+    (step,) = reader.trace.root.steps
+    assert [error.code for error in step.failed_attempts] == ["RATE_LIMIT", "SERVER"]
+    assert (reader.outside_fault(), reader.retrying()) == (None, None)
+    assert reader.trace.usage == Usage(input=100, cached=60, output=10)
+
+
+def test_a_step_with_only_failed_attempts_is_retrying():
+    notifications = recording("retries")
+    reply = [kind(found) for found in notifications].index("assistant/message")
+    assert read(notifications[:reply]).retrying().code == "SERVER"
+
+
+@pytest.mark.parametrize(
+    ("code", "outside"),
+    [("AUTH", True), ("NEW", True), ("EMPTY_RESPONSE", False), ("CONTEXT_WINDOW_EXCEEDED", False)],
+)
+def test_only_the_models_own_errors_count_against_the_agent(code, outside):
+    notifications = recording("refused")
+    events(notifications, "turn/end")[0]["data"]["reason"]["error"]["code"] = code
+    assert bool(read(notifications).outside_fault()) is outside
+
+
+def test_only_jobs_that_have_not_ended_are_open():
+    assert list(read(recording("jobs")).open_jobs.values()) == ["sleep 600"]
+
+
+def test_a_follow_up_is_a_second_turn():
+    root = read(recording("follow-up")).trace.root
+    assert [[m.text for m in turn.inputs] for turn in root.turns] == [["follow-up"], ["And then?"]]
+    assert root.answer == "Second."
+
+
+def test_a_job_that_ends_as_the_root_comes_to_rest_is_waited_for():
+    first, later = recording("jobs"), recording("follow-up")
+    left_open = [found for found in first if kind(found) == "job/registered"][-1]
+    settled = json.loads(json.dumps(left_open).replace("job/registered", "job/settled"))
+    second_turn = [index for index, found in enumerate(later) if kind(found) == "turn/start"][1]
+    assert play([*first, settled], later[second_turn:]).reader.trace.answer == "Second."
+
+
+@pytest.mark.parametrize(
+    "renamed",
+    ["turn/start", "turn/end", "step/start", "assistant/message", "tool/call", "tool/result"],
+)
+def test_an_event_under_a_new_name_is_an_error(renamed):
+    notifications = recording("tools")
+    for event in events(notifications, renamed):
+        event["type"] += "-v2"
+    with pytest.raises(TrialError, match="use the pinned DSH"):
+        play(notifications)
+
+
+def test_calls_that_are_asked_for_and_never_reported_are_an_error():
+    without = [found for found in recording("tools") if not str(kind(found)).startswith("tool/")]
+    with pytest.raises(TrialError, match="without the calls"):
+        read(without)
+
+
+def test_silence_is_an_error():
+    with pytest.raises(TrialError, match="whole turn"):
+        play([])
+
+
+def test_an_unknown_ending_is_an_error():
+    notifications = recording("tools")
+    events(notifications, "turn/end")[0]["data"]["reason"]["kind"] = "paused"
+    with pytest.raises(TrialError, match="paused"):
+        read(notifications)
+
+
+def test_only_a_known_kind_of_restatement_is_passed_over():
+    notifications = recording("tools")
+    again = json.loads(json.dumps(next(n for n in notifications if kind(n) == "tool/result")))
+    again["payload"]["event"]["surfaceOp"] = {"op": "replace", "startSeq": 1, "endSeq": 1}
+    assert read([*notifications, again]).trace == read(notifications).trace
+    again["payload"]["event"]["surfaceOp"] = {"op": "push"}
+    with pytest.raises(TrialError):
+        read([*notifications, again])
+
+
+@pytest.mark.parametrize(
+    "text", ["{", '{"a": NaN}', '{"a": 1e999}', "[" * 5000, "[" * 99 + "]" * 99]
+)
+def test_arguments_that_are_not_sane_json_are_kept_as_text(text):
+    notifications = recording("tools")
+    events(notifications, "tool/call")[0]["data"]["arguments"] = text
+    assert read(notifications).trace.calls()[0].arguments == text
+
+
+def test_a_limit_keeps_the_partial_trace():
+    talk = play(recording("tools"), steps=1)
+    assert (talk.limit, len(talk.reader.trace.calls())) == ("steps", 1)
+    assert "limits.steps" in talk.reader.trace.limit
+
+
+VALUES = st.sampled_from(
+    [None, True, False, 0, -1, 1.5, 10**400, "", "text", "\ud800", [], [None], {}, {"type": "text"}]
+)
+
+
+@QUICK
+@given(st.sampled_from(SCENARIOS), st.data())
+def test_mutated_events_give_a_storable_trace_or_a_trial_error(name, data):
+    notifications = recording(name)
+    payload = data.draw(st.sampled_from(notifications))["payload"]
+    spots = list(places(payload))
+    holder, key = spots[data.draw(st.integers(0, len(spots) - 1))]
+    if data.draw(st.booleans()):
+        del holder[key]
+    else:
+        holder[key] = data.draw(VALUES)
+    try:
+        reader = read(notifications)
+    except TrialError as error:
+        outcome = error.code
+    else:
+        reader.outside_fault(), reader.retrying()
+        Trace.model_validate_json(reader.trace.model_dump_json())
+        outcome = "a trace"
+    assert outcome in ("a trace", "UNKNOWN_EVENT")
+
+
+@QUICK
+@given(st.data())
+def test_a_moved_error_flag_is_never_a_success(data):
+    notifications = recording("tools")
+    failed = events(notifications, "tool/result")[1]
+    message = failed["data"]["message"]
+    del message["isError"]
+    holder = data.draw(st.sampled_from([failed, failed["data"], message, message["content"][0]]))
+    holder[data.draw(st.sampled_from(["isError", "is_error", "failed"]))] = True
+    if data.draw(st.booleans()):
+        message.setdefault("isError", data.draw(st.sampled_from([False, None, 0, "true"])))
+    try:
+        healthy = ExecutionHealth().evaluate(read(notifications).trace).passed
+    except TrialError:
+        healthy = False
+    assert not healthy

@@ -1,0 +1,50 @@
+import os
+import sys
+import threading
+
+import psutil
+import pytest
+
+from dsh_provider.errors import StoppedError
+from dsh_provider.processes import OWNER
+from dsh_provider.shell import run_shell
+
+DETACH = f"{sys.executable} -c 'import os, time; os.setsid(); time.sleep(300)'"
+CHILDREN = "".join(f"({c} & echo $!); " for c in ("sleep 300", "env -i /bin/sleep 300", DETACH))
+
+
+def run(command, folder, seconds=60, stop=None):
+    environment = {"PATH": os.environ["PATH"], OWNER: f"{folder}/"}
+    return run_shell(command, folder, environment, seconds=seconds, stop=stop or threading.Event())
+
+
+def alive(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_both_streams_and_the_exit_code_are_returned(tmp_path):
+    outcome = run(r"cat; echo out; printf '\377' >&2; exit 3", tmp_path)
+    assert (outcome.exit_code, outcome.output, outcome.truncated) == (3, "out\n\ufffd", False)
+
+
+@pytest.mark.parametrize(("last", "seconds", "code"), [("sleep 300", 1.5, None), ("true", 60, 0)])
+def test_a_command_ends_with_all_its_children(tmp_path, last, seconds, code):
+    outcome = run(CHILDREN + last, tmp_path, seconds)
+    assert outcome.exit_code == code
+    assert [alive(pid) for pid in outcome.output.split()] == [False] * 3
+
+
+def test_huge_output_keeps_its_start_and_its_end(tmp_path):
+    outcome = run("echo start; yes | head -c 20000000; echo end", tmp_path)
+    assert (outcome.output[:5], outcome.output[-4:], outcome.truncated) == ("start", "end\n", True)
+    assert len(outcome.output) < 3 * 2**20
+
+
+def test_a_stop_abandons_the_command(tmp_path):
+    stop = threading.Event()
+    stop.set()
+    with pytest.raises(StoppedError):
+        run("sleep 300", tmp_path, stop=stop)

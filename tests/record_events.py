@@ -1,0 +1,78 @@
+"""Records the pinned runtime's notifications for the provider's unit tests."""
+
+import json
+import os
+import re
+import time
+from pathlib import Path
+
+from dsh_provider import Agent, Candidate, Lab, Slot, Task, WorkspaceSpec
+from support.models import ModelReply, ScriptedAgent, bash, call
+
+RECORDED = Path(__file__).parents[1] / "packages/dsh-provider/tests/recorded"
+LONGEST_TEXT = 160
+USAGE = {"prompt_tokens": 100, "completion_tokens": 10}
+
+
+def script(model):
+    """Returns each scenario's user turns. The first is also its name."""
+    faults = [ModelReply("slow down", status=429), ModelReply("broken", status=500)]
+    cached = ModelReply(
+        "Recovered.", usage=USAGE | {"prompt_tokens_details": {"cached_tokens": 60}}
+    )
+    model.on("tools", call("read", file_path="a.txt"), call("read", file_path="gone"), "It is 42.")
+    model.on("subagent", call("subagent", description="d", prompt="child"), "Waiting.", "Back.")
+    model.on("child", lambda _: time.sleep(1) or call("read", file_path="a.txt"), "Child done.")
+    model.on("retries", lambda _: faults.pop(0) if faults else cached)
+    model.on("refused", ModelReply("bad key", status=401))
+    model.on(
+        "jobs",
+        bash("true", run_in_background=True),
+        bash("sleep 1"),
+        bash("sleep 600", run_in_background=True),
+        "Started.",
+    )
+    model.on("follow-up", "First.", "Second.")
+    single = ["tools", "subagent", "retries", "refused", "jobs"]
+    return [*([name] for name in single), ["follow-up", "And then?"]]
+
+
+def trimmed(value):
+    if isinstance(value, dict):
+        if "name" in value and "parameters" in value:
+            return {"name": value["name"]}
+        return {name: trimmed(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [trimmed(item) for item in value]
+    return value[:LONGEST_TEXT] if isinstance(value, str) else value
+
+
+def portable(events, lab):
+    text = json.dumps(events).replace(str(lab.folder), "/lab").replace(str(Path.home()), "/home")
+    return trimmed(json.loads(re.sub(r"trial-[0-9a-f]{32}", "root", text)))
+
+
+def main():
+    RECORDED.mkdir(parents=True, exist_ok=True)
+    candidate = Candidate.model_validate({"evalData": {"rawEvents": True}})
+    workspace = WorkspaceSpec(files={"a.txt": "42\n"})
+    with ScriptedAgent() as model:
+        variables = {
+            "PATH": os.environ["PATH"],
+            "DSH_HOME": os.devnull,
+            "CANDIDATE_BASE_URL": f"{model.origin}/v1",
+            "CANDIDATE_MODEL_NAME": "scripted",
+        }
+        agent = Agent.resolve(candidate, variables)
+        with Lab(variables) as lab, Slot(lab) as slot:
+            for name, *follow_ups in script(model):
+                task = Task(prompt=name, follow_ups=follow_ups, workspace=workspace)
+                attempt = slot.run(agent, task)
+                if attempt.error and name != "refused":
+                    raise SystemExit(f"{name}: {attempt.error.message}")
+                lines = [json.dumps(event) + "\n" for event in portable(attempt.raw_events, lab)]
+                (RECORDED / f"{name}.jsonl").write_text("".join(lines), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
