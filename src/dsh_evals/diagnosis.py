@@ -25,7 +25,7 @@ def diagnose(message: str, names: Names, base_url: str | None) -> str:
         return f"wrong key: the endpoint refuses it. Check {names.key}."
     if says(r"^QUOTA|^RATE_LIMIT|\b(402|429)\b"):
         return "out of quota, or rate-limited. Check the account's balance, or lower --jobs."
-    if says(r"reasoning|effort|thinking"):
+    if says(r"effort|(?<![-\w/])(reasoning|thinking)(?![-\w])"):
         return (
             "the endpoint rejects this reasoning effort. Change or remove `reasoningEffort`, "
             "or set `model.compat.thinkingFormat` to what the gateway speaks."

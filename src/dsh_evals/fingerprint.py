@@ -21,7 +21,10 @@ from dsh_provider.home import settings_of
 
 from .errors import RefusalError
 
-_IN_CASE_DIR = re.compile(r"""\$\{?DSH_EVALS_CASE_DIR\}?"?/([^\s"'`;|&<>()]+)""")
+_IN_CASE_DIR = r"""\$\{?DSH_EVALS_CASE_DIR\}?"?/([^\s"'`;|&<>()]+)"""
+# What a case writes beside itself is no input, or every run would change the case.
+_WRITTEN = rf"""(?:>|\b(?:tee|touch|rm|rmdir|mkdir)(?: +-\w+)*) *"?{_IN_CASE_DIR}"""
+_STATE_SUFFIXES = (".log", ".db", ".sqlite", ".sqlite3", ".pid", ".lock")
 _SCRIPT_NAME = re.compile(r"""[^\s"'`;|&<>()\[\]{},=]+\.(?:py|[cm]?[jt]s|sh|json|md)\b""")
 # These change how a run is stored, priced or timed, and not what the agent does.
 _NOT_THE_AGENT = {"label", "price", "eval_data", "initialize_timeout_ms", "shutdown_timeout_ms"}
@@ -112,8 +115,15 @@ class Fingerprints:
                 yield path, _file(folder / path), bool(entry.mode & 0o100)
 
     def _shell(self, command: str | None, case: Case) -> list[str | None]:
-        named = [case.file.parent / name for name in _IN_CASE_DIR.findall(command or "")]
-        return [command, *(self.content(path) for path in named if os.path.exists(path))]
+        hooks = f"{command}\n{case.workspace.setup}\n{case.workspace.teardown}"
+        inputs = [
+            (case.file.parent / name).resolve()
+            for name in re.findall(_IN_CASE_DIR, command or "")
+            if name not in re.findall(_WRITTEN, hooks) and not name.endswith(_STATE_SUFFIXES)
+        ]
+        own = case.file.resolve()
+        found = [path for path in inputs if os.path.exists(path) and not own.is_relative_to(path)]
+        return [command, *map(self.content, found)]
 
     def _patch(self, patch: Path) -> str:
         """With the scripts that it names, such as an MCP server."""

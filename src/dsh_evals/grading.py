@@ -1,11 +1,9 @@
 """Has promptfoo grade the stored trials of a run, and puts the run into its history."""
 
-import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from pathlib import Path
 
 from dsh_assertions import Trace
 from dsh_assertions.matching import holds, name_matches
@@ -17,7 +15,7 @@ from dsh_provider.masking import Masker
 from .columns import PromptfooOptions
 from .judge import Judge
 from .promptfoo import rows
-from .promptfoo.cli import GradingError, Promptfoo
+from .promptfoo.cli import GradingError, Promptfoo, scratch
 from .promptfoo.spans import to_spans
 from .promptfoo.suite import Suite
 from .store import RunFolder, TrialKey, TrialRecord, TrialResult
@@ -113,17 +111,14 @@ class Grader:
     def _evaluate(
         self, run: RunFolder, fill: Callable[[Suite], None], stop: threading.Event, *, keep: bool
     ) -> dict[TrialKey, rows.Json]:
-        with (
-            tempfile.TemporaryDirectory(prefix="dsh-evals-") as folder,
-            Suite(Path(folder), run.manifest, self.masker, self.judge) as suite,
-        ):
+        with scratch() as folder, Suite(folder, run.manifest, self.masker, self.judge) as suite:
             fill(suite)
             return suite.evaluate(self.promptfoo, self.options, stop, keep=keep)
 
     def _forget(self, eval_ids: list[str], stop: threading.Event) -> None:
         for eval_id in eval_ids:
-            with tempfile.TemporaryDirectory(prefix="dsh-evals-") as folder:
-                self.promptfoo.run(["delete", "eval", eval_id], Path(folder), stop)
+            with scratch() as folder:
+                self.promptfoo.run(["delete", "eval", eval_id], folder, stop)
 
 
 def _by_row(run: RunFolder) -> Iterator[tuple[tuple[str, int], Iterator[TrialRecord]]]:

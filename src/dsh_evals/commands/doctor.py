@@ -51,13 +51,15 @@ def doctor(flags: Flags) -> Exit:
     secrets = Secrets.gather(variables, judge=judge)
     with open_lab(project, flags, secrets) as lab, Interrupts(lab.stopping, lab.aborting):
         checks: list[tuple[str, Callable[[], str]]] = [("Node", _node), ("promptfoo", _promptfoo)]
+        runtimes = set()
         for column in columns:
-            which = f" of {column.label}" if len(columns) > 1 else ""
-            checks += [
-                (f"DSH runtime{which}", partial(_runtime, lab, column.candidate, variables)),
-                (f"sandbox{which}", partial(_sandbox, lab, column.candidate, variables)),
-                (f"candidate{which}", partial(_candidate, lab, column.candidate, variables)),
-            ]
+            which, candidate = f" of {column.label}" if len(columns) > 1 else "", column.candidate
+            runtime = candidate.model_dump_json(exclude={"label", "model", "reasoning_effort"})
+            if runtime not in runtimes:
+                runtimes.add(runtime)
+                checks.append((f"DSH runtime{which}", partial(_runtime, lab, candidate, variables)))
+                checks.append((f"sandbox{which}", partial(_sandbox, lab, candidate, variables)))
+            checks.append((f"candidate{which}", partial(_candidate, lab, candidate, variables)))
         checks.append(("judge", partial(_judge, lab, judge, secrets, flags)))
         try:
             healthy = [_report(name, check, lab) for name, check in checks]

@@ -4,9 +4,10 @@ import os
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import threading
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,16 @@ _POLL = 0.02
 
 class GradingError(Exception):
     """promptfoo did not finish. The trials are safe."""
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """A folder to run promptfoo in. Trouble with any file meanwhile is a `GradingError`."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="dsh-evals-") as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise GradingError(f"promptfoo could not run: {error}") from error
 
 
 @dataclass(frozen=True)

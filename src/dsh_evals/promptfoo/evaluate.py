@@ -1,7 +1,6 @@
 """One `promptfoo eval`, with its grading models behind `judge.cjs`."""
 
 import json
-import tempfile
 import threading
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from dsh_dataset_loader import Assertion
 from dsh_provider.masking import Masker
 
 from ..judge import Providers
-from .cli import GradingError, Promptfoo
+from .cli import GradingError, Promptfoo, scratch
 from .install import JS
 from .rows import Json, error_of
 
@@ -73,6 +72,6 @@ def ask_judge(
     wrapped = panel.wrap({"text": provider}, rubric)
     test = {"assert": [{"type": rubric.type, "value": rubric.value, "provider": wrapped}]}
     config = {"prompts": ["Hello there!"], "providers": ["echo"], "tests": [test]}
-    with tempfile.TemporaryDirectory(prefix="dsh-evals-") as folder:
-        (row,) = evaluate(promptfoo, config, Path(folder), panel, masker, stop, keep=False)
+    with scratch() as folder:
+        (row,) = evaluate(promptfoo, config, folder, panel, masker, stop, keep=False)
     return row["success"], error_of(row)

@@ -1,0 +1,36 @@
+import pytest
+
+from dsh_evals.diagnosis import Names, diagnose
+
+NAMES = Names("URL", "KEY", "MODEL")
+
+
+@pytest.mark.parametrize(
+    ("message", "url", "advice"),
+    [
+        ("AUTH: 403 forbidden", "http://h/v1", "Check KEY"),
+        ('INVALID_REQUEST: 400: {"message":"Model Not Exist"}', "http://h/v1", "Check MODEL"),
+        (
+            "UNKNOWN: 404: model 'qwen-reasoning' not found, try pulling it",
+            "http://h",
+            "Check MODEL",
+        ),
+        ("UNKNOWN: 404 page not found", "http://h:8000", "Try URL=http://h:8000/v1"),
+        ("UNKNOWN: 404 page not found", "http://h/api/v4", "wrong protocol"),
+        (
+            "INVALID_REQUEST: 400: this model does not support tools",
+            "http://h/v1",
+            "cannot call tools",
+        ),
+        ("INVALID_REQUEST: 400: invalid reasoning_effort for model x", "http://h/v1", "effort"),
+        (
+            "INVALID_REQUEST: 400: model x: invalid value for reasoning_effort",
+            "http://h/v1",
+            "effort",
+        ),
+        ("TRANSPORT: Connection error.", "http://h/v1", "the server is running"),
+        ("QUOTA: 402 Insufficient Balance", "http://h/v1", "balance"),
+    ],
+)
+def test_an_endpoints_error_leads_to_its_remedy(message, url, advice):
+    assert advice in diagnose(message, NAMES, url)

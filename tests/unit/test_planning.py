@@ -1,0 +1,106 @@
+import shutil
+import threading
+
+import pytest
+
+from dsh_assertions import CHECKS, promptfoo
+from dsh_dataset_loader.assertion_types import OWN_TYPES
+from dsh_evals.plan import Planner
+from dsh_evals.project import Project
+from dsh_evals.schedule import Schedule, interleave
+from dsh_evals.selection import in_shard
+from dsh_evals.store import TrialKey, TrialRecord
+from dsh_evals.store.folder import file_stem
+from dsh_provider import Agent, Attempt, Candidate, Lab
+from support import project as support
+from support.project import case, check
+
+FILES = ["start/a.txt", "hidden/test.py", "seed.sh", "check.js", "server.py", "prompt.txt"]
+
+
+def plan(root):
+    project = Project(root, root / "datasets")
+    cases = [each for domain in project.load() for each in domain.cases]
+    return Planner(project, Lab({})).cases(cases)
+
+
+@pytest.fixture
+def project(tmp_path):
+    made = support.Project(tmp_path / "one")
+    for name in FILES:
+        made.write(f"datasets/_fixtures/{name}", "before")
+    made.write("datasets/_fixtures/patch.yml", "- {id: mcp, config: {args: [server.py]}}")
+    made.write("datasets/demo/_defaults.yaml", {"runtime": {"patches": ["../_fixtures/patch.yml"]}})
+    setup = 'sh "$DSH_EVALS_CASE_DIR/_fixtures/seed.sh" >> "$DSH_EVALS_CASE_DIR/_fixtures/out.txt"'
+    made.cases(
+        case(
+            "only",
+            check("command", run="true", **{"from": "_fixtures/hidden"}),
+            {"type": "javascript", "value": "file://_fixtures/check.js"},
+            prompt="file://_fixtures/prompt.txt",
+            workspace={"from": "_fixtures/start", "setup": setup},
+        )
+    )
+    return made
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_fingerprint_covers_the_files_that_a_case_refers_to(project, name):
+    (before,) = plan(project.root)
+    project.write(f"datasets/_fixtures/{name}", "after")
+    (after,) = plan(project.root)
+    assert before.info.fingerprint != after.info.fingerprint
+    only_grading = name in ("hidden/test.py", "check.js")
+    assert (before.info.task_fingerprint == after.info.task_fingerprint) is only_grading
+
+
+def test_a_fingerprint_ignores_the_checkouts_place_litter_and_what_a_hook_writes(project, tmp_path):
+    (before,) = plan(project.root)
+    project.write("datasets/_fixtures/out.txt", "a line")
+    project.write("datasets/_fixtures/start/__pycache__/a.pyc", "cache")
+    (after,) = plan(shutil.copytree(project.root, tmp_path / "two"))
+    assert before.info == after.info
+
+
+def test_the_loader_and_the_entry_points_know_every_check():
+    assert set(OWN_TYPES) == set(CHECKS) == set(promptfoo.__all__)
+
+
+def test_a_case_is_in_one_shard_by_a_rule_that_does_not_change():
+    shards = [[i for i in (1, 2, 3) if in_shard(name, (i, 3))] for name in ("a", "b", "c", "同步")]
+    assert shards == [[2], [3], [2], [2]]
+
+
+def test_trial_files_have_safe_and_distinct_names():
+    ids = ["Case", "case", "../../case", "同步", "状态", "x" * 500]
+    stems = [file_stem(TrialKey(name, "a/b", 0)) for name in ids]
+    assert len({stem.lower() for stem in stems}) == len(ids)
+    assert all("/" not in stem and len(stem) < 120 and not stem.startswith(".") for stem in stems)
+
+
+@pytest.fixture
+def trials(project):
+    project.write("datasets/demo/_defaults.yaml", {"runtime": {"serial": True}})
+    project.cases(case("db1"), case("db2"))
+    project.cases(case("free"), domain="other")
+    local = {"CANDIDATE_BASE_URL": "http://127.0.0.1:1/v1", "CANDIDATE_MODEL_NAME": "m"}
+    agent = Agent.resolve(Candidate(), local | {"DSH_HOME": str(project.root / "none")})
+    return interleave(plan(project.root), {"agent": agent}, 1)
+
+
+def test_serial_trials_wait_for_each_other_and_others_do_not(trials):
+    schedule, taken = Schedule(trials, jobs=4), []
+    first, second = schedule.take(None), schedule.take(None)
+    assert (schedule.slots, first.key.case_id, second.key.case_id) == (2, "db1", "free")
+    waiter = threading.Thread(target=lambda: taken.append(schedule.take(None)))
+    waiter.start()
+    waiter.join(0.1)
+    assert taken == []
+    record = TrialRecord(**first.key._asdict(), domain="d", case_fingerprint="", attempt=Attempt())
+    schedule.finish(first, record)
+    waiter.join()
+    assert taken[0].key.case_id == "db2"
+
+
+def test_there_are_never_more_slots_than_trials(trials):
+    assert Schedule(trials[-1:], jobs=4).slots == 1
