@@ -19,6 +19,14 @@ JUDGE_KEY = "judg-b82e61d09c7f3a45"
 _AMBIENT = ("CANDIDATE_", "JUDGE_", "DEEPSEEK_", "OPENAI_", "PROMPTFOO_", "DSH_")
 
 
+def user_environment():
+    """Without anything that could lead a test to a real model or a metadata server."""
+    kept = {
+        k: v for k, v in os.environ.items() if not k.startswith(_AMBIENT) or k == "DSH_EVALS_CACHE"
+    }
+    return kept | {"METADATA_SERVER_DETECTION": "none"}
+
+
 def case(case_id, *assertions, prompt=None, **more):
     """A case whose prompt is its id, unless one is given."""
     return {
@@ -74,14 +82,9 @@ class Project:
         self.history = root.parent / f"{root.name}-history"
         shutil.copytree(CHECKOUT / "config", root / "config")
         self.environment = {
-            **{
-                name: value
-                for name, value in os.environ.items()
-                if not name.startswith(_AMBIENT) or name == "DSH_EVALS_CACHE"
-            },
+            **user_environment(),
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "PROMPTFOO_CONFIG_DIR": str(self.history),
-            "METADATA_SERVER_DETECTION": "none",
             "DSH_HOME": str(root.parent / "no-dsh-home"),
         }
         models = (("CANDIDATE", agent, CANDIDATE_KEY), ("JUDGE", judge, JUDGE_KEY))

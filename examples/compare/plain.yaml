@@ -1,0 +1,2 @@
+# yaml-language-server: $schema=../../schemas/candidate.json
+maxTokens: 60

@@ -1,0 +1,122 @@
+import json
+import shutil
+
+import pytest
+
+from support.history import evals, rows
+from support.models import ModelReply, prompt_of
+from support.project import case, contains
+
+USAGE = {
+    "prompt_tokens": 1000,
+    "completion_tokens": 100,
+    "prompt_tokens_details": {"cached_tokens": 400},
+}
+PRICE = {"input": 10, "cached": 1, "output": 100}
+COST = (600 * 10 + 400 * 1 + 100 * 100) / 1e6
+
+
+def is_careful(request):
+    return "Be careful" in request.messages[0]["content"]
+
+
+def solver(request):
+    right = is_careful(request) or prompt_of(request) == "q0"
+    return ModelReply("right" if right else "wrong", usage=USAGE)
+
+
+@pytest.fixture(scope="module")
+def project(shared_project):
+    shared_project.agent.on("q", solver)
+    shared_project.cases(*(case(f"q{number}", contains("right")) for number in range(8)))
+    shared_project.write("old.yaml", {"price": PRICE})
+    shared_project.write("new.yaml", {"price": PRICE, "instructions": "Be careful."})
+    return shared_project
+
+
+@pytest.fixture(scope="module")
+def compared(project):
+    both = ["--candidate", "old.yaml", "--candidate", "new.yaml"]
+    outcome = project.run("e2e:compare", *both, "--repeat", "2", "--jobs", "2")
+    outcome.order = [is_careful(request) for request in project.agent.requests]
+    outcome.evals, outcome.rows = evals(project), rows(project)
+    return outcome
+
+
+@pytest.fixture(scope="module")
+def good(project, compared):
+    return project.run("e2e", "--candidate", "new.yaml", "--jobs", "1", "--min-pass-rate", "1")
+
+
+def test_candidates_are_columns_of_one_eval(compared):
+    assert len(compared.evals) == 1
+    passes = [row["candidate"] for row in compared.rows if row["success"]]
+    assert (len(compared.rows), passes.count("old"), passes.count("new")) == (32, 2, 16)
+
+
+def test_their_trials_are_interleaved(compared):
+    leads = [abs(2 * sum(compared.order[:n]) - n) for n in range(len(compared.order))]
+    assert max(leads) <= 6
+
+
+def test_the_comparison_is_paired_and_ends_in_one_sentence(compared):
+    (found,) = compared.results["comparisons"]
+    assert (found["difference"], found["pValue"]) == pytest.approx((7 / 8, 2 / 2**7))
+    assert (found["won"], found["lost"]) == ([f"q{n}" for n in range(1, 8)], [])
+    assert found["settings"] == {"instructions": [None, "Be careful."]}
+    assert compared.stdout.endswith("new is better than old.\n")
+    assert compared.code == 1
+
+
+def test_the_summary_has_rates_for_every_k_and_the_cost(compared):
+    old = compared.results["summary"]["old"]
+    assert (old["passed"], old["failed"], old["passRate"]) == (2, 14, 1 / 8)
+    assert old["passAtK"] == old["passHatK"] == {"1": 1 / 8, "2": 1 / 8}
+    assert old["domains"]["demo"]["interval"] == old["interval"]
+    assert old["cost"] == pytest.approx(16 * COST)
+
+
+def test_by_default_it_compares_low_and_high_effort(project, compared):
+    before = len(project.agent.requests)
+    outcome = project.run("e2e:compare", "--case", "q0")
+    assert list(outcome.results["summary"]) == ["candidate-low", "candidate-high"]
+    assert {r.body["reasoning_effort"] for r in project.agent.requests[before:]} == {"low", "high"}
+    assert outcome.stdout.endswith("Too few cases to tell candidate-high from candidate-low.\n")
+    assert outcome.code == 0
+
+
+def test_the_baseline_gate_fails_a_worse_candidate_and_passes_a_better_one(project, good):
+    worse = project.run("e2e", "--candidate", "old.yaml", "--jobs", "1", "--baseline", good.folder)
+    assert (good.code, worse.code) == (0, 1)
+    assert "Gate baseline FAILS for old: the paired test says worse" in worse.stdout
+    assert project.run("diff", "--baseline", good.folder, "--run", worse.folder).code == 1
+    assert project.run("diff", "--baseline", worse.folder, "--run", good.folder).code == 0
+    assert project.run("diff", "--baseline", worse.folder, "--run", worse.folder).code == 0
+
+
+def test_max_cost_stops_starting_trials_and_leaves_the_run_resumable(project, compared):
+    stopped = project.run("e2e", "--candidate", "new.yaml", "--jobs", "1", "--max-cost", 2.5 * COST)
+    assert (stopped.code, len(stopped.results["trials"])) == (3, 3)
+    assert "reached --max-cost" in stopped.stdout
+    before = len(project.agent.requests)
+    resumed = project.run("e2e", "--resume", stopped.folder, "--jobs", "1")
+    assert (resumed.code, len(resumed.results["trials"])) == (0, 8)
+    assert len(project.agent.requests) - before == 5
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"formatVersion": 2}, "newer format 2"),
+        ({"cases": []}, "no case in common"),
+        ({"cases": 1}, "damaged"),
+    ],
+)
+def test_diff_refuses_a_run_it_cannot_compare(project, good, tmp_path, change, message):
+    other = shutil.copytree(good.folder, tmp_path / "other")
+    (other / "run.json").write_text(
+        json.dumps(json.loads((other / "run.json").read_text()) | change)
+    )
+    outcome = project.run("diff", "--baseline", other, "--run", good.folder)
+    assert outcome.code == 2
+    assert message in outcome.output

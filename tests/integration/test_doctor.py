@@ -1,0 +1,82 @@
+import re
+
+import pytest
+
+from dsh_evals.rehearsal.endpoint import ScriptedEndpoint
+from support.models import ModelReply, call
+from support.project import CANDIDATE_KEY
+
+AILMENTS = {
+    "key": "wrong key",
+    "name": "wrong model name",
+    "path": "missing /v1",
+    "protocol": "wrong protocol",
+    "talker": "cannot call tools",
+    "effort": "rejects this reasoning effort",
+}
+
+
+def gateway(request):
+    if request.path != "/v1/chat/completions":
+        return ModelReply("Not Found", status=404)
+    if request.headers["authorization"] != f"Bearer {CANDIDATE_KEY}":
+        return ModelReply("Incorrect API key provided", status=401)
+    if request.body["model"] == "talker":
+        return ModelReply("I would read it if I could.")
+    if request.body["model"] != "good":
+        return ModelReply(f"The model `{request.body['model']}` does not exist", status=404)
+    if "reasoning_effort" in request.body:
+        return ModelReply("Unrecognized request argument: reasoning_effort", status=400)
+    return (
+        ModelReply("harbour")
+        if request.messages[-1]["role"] == "tool"
+        else call("read", file_path="word.txt")
+    )
+
+
+@pytest.fixture(scope="module")
+def examined(shared_project):
+    settings = {
+        "key": {"model": {"apiKeyEnv": "BAD_KEY"}},
+        "name": {"model": {"nameEnv": "BAD_NAME"}},
+        "path": {"model": {"baseUrlEnv": "BAD_URL"}},
+        "protocol": {"model": {"api": "openai-responses"}},
+        "talker": {"model": {"nameEnv": "TALKER"}},
+        "effort": {"reasoningEffort": "high"},
+    }
+    files = [shared_project.write(f"{name}.yaml", content) for name, content in settings.items()]
+    shared_project.judge.on("hello", ModelReply("Incorrect API key provided", status=401))
+    with ScriptedEndpoint(gateway) as server:
+        env = {
+            "CANDIDATE_BASE_URL": f"{server.origin}/v1/chat/completions/",
+            "CANDIDATE_MODEL_NAME": "good",
+            "BAD_KEY": "wrong-0123456789",
+            "BAD_NAME": "gone",
+            "BAD_URL": server.origin,
+            "TALKER": "talker",
+        }
+        yield (
+            shared_project.run("doctor", *(w for f in files for w in ("--candidate", f)), env=env),
+            env,
+        )
+
+
+@pytest.mark.parametrize(("label", "ailment"), AILMENTS.items())
+def test_it_tells_the_ailments_of_a_candidate_apart(examined, label, ailment):
+    (line,) = re.findall(rf"FAIL candidate of {label}: .*", examined[0].stdout)
+    assert [each for each in AILMENTS.values() if each in line] == [ailment]
+
+
+def test_it_names_the_judges_variable_and_exits_1(examined):
+    assert (
+        "FAIL judge: wrong key: the endpoint refuses it. Check JUDGE_API_KEY." in examined[0].stdout
+    )
+    assert examined[0].code == 1
+
+
+def test_a_sound_set_up_is_ok_throughout(examined, shared_project):
+    shared_project.judge.on("hello", '{"pass": true}')
+    outcome = shared_project.run("doctor", env=examined[1])
+    parts = ["Node", "promptfoo", "DSH runtime", "sandbox", "candidate", "judge"]
+    assert re.findall(r"^ok +(.*?):", outcome.stdout, re.MULTILINE) == parts
+    assert outcome.code == 0

@@ -1,0 +1,77 @@
+import shutil
+
+import pytest
+
+from support.history import evals, rows
+from support.models import ModelReply
+from support.project import case, contains
+
+RUBRIC = {"type": "llm-rubric", "value": "Is fine."}
+
+
+@pytest.fixture(scope="module")
+def runs(shared_project):
+    """The whole and both shards, all at once in one checkout."""
+    usage = {"prompt_tokens": 10, "completion_tokens": 1}
+    shared_project.agent.on("q", ModelReply("0 2 4", usage=usage))
+    cases = [case(f"q{number}", contains(str(number))) for number in range(6)]
+    shared_project.cases(*cases, case("q judged", RUBRIC))
+    parts = {"whole": [], "one": ["--shard", "1/2"], "two": ["--shard", "2/2"]}
+    started = {
+        name: shared_project.start("e2e", "--repeat", "2", "--jobs", "1", "--out", name, *shard)
+        for name, shard in parts.items()
+    }
+    return {n: shared_project.finish(p, shared_project.root / n) for n, p in started.items()}
+
+
+def comparable(outcome):
+    varying = ("seconds", "traceId")
+    return [
+        {k: v for k, v in trial.items() if k not in varying} for trial in outcome.results["trials"]
+    ]
+
+
+def test_runs_at_once_do_not_disturb_each_other(runs, shared_project):
+    assert [run.results["summary"]["candidate"]["errors"] for run in runs.values()] == [0, 0, 0]
+    assert len(evals(shared_project)) == 3
+
+
+def test_shards_split_the_cases_and_keep_their_repeats_together(runs):
+    one, two = (set(runs[name].statuses) for name in ("one", "two"))
+    assert one | two == set(runs["whole"].statuses)
+    assert (len(runs["one"].results["trials"]), len(runs["two"].results["trials"])) == (
+        2 * len(one),
+        2 * len(two),
+    )
+    assert 0 < len(one) == 7 - len(two) < 7
+
+
+def test_merge_gives_the_results_of_one_run_with_no_dataset_and_no_judge(runs, shared_project):
+    shared_project.judge.requests.clear()
+    shutil.rmtree(shared_project.root / "datasets")
+    merged = shared_project.run("merge", "--run", "two", "--run", "one")
+    assert comparable(merged) == comparable(runs["whole"])
+    assert merged.results["summary"] == runs["whole"].results["summary"]
+    assert merged.code == runs["whole"].code == 1
+    assert shared_project.judge.requests == []
+    assert (len(rows(shared_project)), sum(row["success"] for row in rows(shared_project))) == (
+        14,
+        8,
+    )
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        (["one"], "shard 2/2 is missing"),
+        (["one", "two", "one"], "shard 1/2 is doubled"),
+        (["one", "whole"], "whole is not a shard"),
+        (["one", "other"], "they differ in model of candidate"),
+    ],
+)
+def test_merge_names_a_missing_doubled_or_mismatched_shard(runs, shared_project, folders, message):
+    manifest = (runs["two"].folder / "run.json").read_text()
+    shared_project.write("other/run.json", manifest.replace("scripted-candidate", "another"))
+    outcome = shared_project.run("merge", *(word for name in folders for word in ("--run", name)))
+    assert outcome.code == 2
+    assert message in outcome.output
