@@ -75,7 +75,7 @@ def integration(session: nox.Session) -> None:
 @nox.session(name="install")
 def installed(session: nox.Session) -> None:
     """Each wheel alone, the whole from git, and the README's commands, outside the checkout."""
-    install(session, "test")
+    install(session, "test", *EVERYTHING)
     session.run("pytest", "-q", "tests/install", *session.posargs)
 
 

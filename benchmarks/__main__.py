@@ -1,0 +1,40 @@
+"""Measures each target of docs/performance.md as a ratio to a reference in the same run."""
+
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+from dsh_evals.promptfoo.install import ensure_installed
+from dsh_provider.lab import cache_folder
+
+from . import workloads
+
+WORKLOADS = {
+    "e2e": workloads.e2e,
+    "regrade": workloads.regrade,
+    "domains": workloads.domains,
+    "scale": workloads.scale,
+    "fixture": workloads.fixture,
+}
+
+
+def main(names: list[str]) -> int:
+    if unknown := set(names) - WORKLOADS.keys():
+        sys.exit(f"unknown: {', '.join(unknown)}; there are: {', '.join(WORKLOADS)}")
+    ensure_installed()
+    system = f"{platform.system()} {platform.machine()}"
+    print(f"{os.cpu_count()} cores, {system}, Python {platform.python_version()}\n")
+    print("| Measure | dsh-evals | Reference | Ratio | Target | |\n|---|---|---|---|---|---|")
+    missed = False
+    for name in names or WORKLOADS:
+        # Beside the slots, so that every copy is on the same file system.
+        with tempfile.TemporaryDirectory(dir=cache_folder()) as folder:
+            for figure in WORKLOADS[name](Path(folder)):
+                print(figure, flush=True)
+                missed |= not figure.met
+    return int(missed)
+
+
+sys.exit(main(sys.argv[1:]))

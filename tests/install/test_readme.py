@@ -1,0 +1,74 @@
+"""The README's shell commands, as written, with scripted models behind the variables."""
+
+import re
+import signal
+import socket
+import time
+import urllib.request
+
+import pytest
+
+from support.models import ScriptedAgent, ScriptedJudge, call
+from support.project import CHECKOUT
+
+
+def blocks(name):
+    """Each `sh` block, without its comments."""
+    found = re.findall(r"```sh\n(.*?)```", (CHECKOUT / name).read_text(), re.DOTALL)
+    return [re.sub(r" +# .*", "", block) for block in found]
+
+
+TRY, EXAMINE, VIEW, INSTALL, TEST = blocks("README.md")
+
+
+@pytest.fixture(scope="module")
+def models():
+    with ScriptedAgent() as agent, ScriptedJudge() as judge:
+        agent.on("Use the read tool", call("read", file_path="word.txt"), "harbour")
+        agent.on("Read package.json", call("read", file_path="package.json"), "3.14.2")
+        agent.on("Read tsconfig.json", call("read", file_path="tsconfig.json"), "build/harbour")
+        agent.on("Read README.md", call("read", file_path="README.md"), "It predicts tides.")
+        yield {
+            "CANDIDATE_BASE_URL": f"{agent.origin}/v1",
+            "JUDGE_BASE_URL": f"{judge.origin}/v1",
+            **dict.fromkeys(["CANDIDATE_MODEL_NAME", "JUDGE_MODEL_NAME"], "scripted"),
+        }
+
+
+def test_the_chinese_readme_has_the_same_commands():
+    assert blocks("README.zh-CN.md") == blocks("README.md")
+
+
+def test_the_test_command_is_the_one_that_ci_runs():
+    assert f"CI=true {TEST}" in (CHECKOUT / ".ci/run").read_text()
+
+
+def test_the_first_command_needs_no_key(sh, clone):
+    assert "Rehearsed 3 cases: 3 proven" in sh(TRY, clone)
+
+
+def test_the_agent_is_examined(sh, clone, models):
+    assert re.search(r"candidate +3 +0 +0 +100.0%", sh(EXAMINE, clone, models))
+
+
+def test_the_viewer_serves_the_history(sh, clone):
+    with sh.start(f"exec {VIEW}", clone, {"BROWSER": "true"}) as viewer:
+        try:
+            for _ in range(600):
+                assert viewer.poll() is None, viewer.stdout.read()
+                with socket.socket() as client:
+                    if client.connect_ex(("127.0.0.1", 15500)) == 0:
+                        break
+                time.sleep(0.2)
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            with direct.open("http://127.0.0.1:15500/api/results") as listing:
+                assert b"DSH agent" in listing.read()
+        finally:
+            viewer.send_signal(signal.SIGTERM)
+
+
+def test_from_a_git_url_init_and_rehearse_work_in_an_empty_folder(sh, clone):
+    said = sh(INSTALL, clone)
+    assert "Rehearsed 4 cases: 4 proven" in said
+    ours = re.findall(r"^ \+ (dsh-\S+) ?(.*)", said, re.MULTILINE)
+    assert ["git+file://" in source for _, source in ours] == [True] * 4
