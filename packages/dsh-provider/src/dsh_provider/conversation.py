@@ -31,12 +31,23 @@ class Conversation:
         self._limits = limits
         self._start = 0.0
 
-    def hold(self, runtime: Runtime, turns: list[str]) -> None:
-        """Raises `TrialError` when the outcome says nothing about the agent."""
+    def hold(
+        self, runtime: Runtime, turns: list[str], meanwhile: Callable[[], None] = lambda: None
+    ) -> None:
+        """Raises `TrialError` when the outcome says nothing about the agent.
+
+        `meanwhile` is called again and again until the first step is over.
+        """
+
+        def watch() -> None:
+            if self.reader.steps <= 1:
+                meanwhile()
+            self._watch_clock()
+
         trace = self.reader.trace
         self._start = time.monotonic()
         try:
-            with runtime.session(trace.root.id, self._listen, self._watch_clock) as say:
+            with runtime.session(trace.root.id, self._listen, watch) as say:
                 for text in turns:
                     self._play(say, text)
                     if trace.root.turns[-1].outcome != "completed" or self.reader.outside_fault():

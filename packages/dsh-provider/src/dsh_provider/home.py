@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from pathlib import Path
 
@@ -97,9 +97,15 @@ def _copy_if_small(folder: Path, target: Path) -> bool:
     return True
 
 
-def forget_sessions(copy: Path) -> None:
+def forget_sessions(copy: Path, ids: Iterable[str] = ("*",)) -> None:
     """A session's log holds its solution, and the next trial's shell can read the home."""
-    for log in (*copy.glob("sessions/*/*"), *copy.glob("spill/*")):
-        shutil.rmtree(log, ignore_errors=True)
-    for summary in copy.glob("storages/session_projcache/sessions/*.json"):
-        summary.unlink(missing_ok=True)
+    for session in ids:
+        for log in copy.glob(f"sessions/*/{session}"):
+            shutil.rmtree(log, ignore_errors=True)
+        for summary in copy.glob(f"storages/session_projcache/sessions/{session}.json"):
+            summary.unlink(missing_ok=True)
+
+
+def forget_long_results(copy: Path) -> None:
+    for folder in copy.glob("spill/*"):
+        shutil.rmtree(folder, ignore_errors=True)

@@ -6,6 +6,7 @@ and its runtime is replaced whenever a trial may have left something running.
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from dsh_assertions import Check, Command, ModelError, Rule, Trace, Verdict, Workspace, peeked
@@ -20,7 +21,7 @@ from .conversation import Conversation
 from .errors import SetupError, TrialError
 from .fixture import skipping
 from .folder import WorkspaceFolder
-from .home import forget_sessions
+from .home import forget_long_results, forget_sessions
 from .lab import Lab
 from .processes import OWNER
 from .runtime import CRASH, Runtime
@@ -45,6 +46,7 @@ class Slot:
         (self._folder / ".git").mkdir(parents=True, exist_ok=True)
         self._workspace = WorkspaceFolder(self._folder / "workspace")
         self._runtime: Runtime | None = None
+        self._last_sessions: list[str] = []
 
     def __enter__(self) -> "Slot":
         return self
@@ -153,12 +155,14 @@ class Slot:
         """Returns with nothing of the agent's still running, so that the files hold still."""
         limits = agent.candidate.limits.model_copy(update=task.limits)
         talk = Conversation(limits, keep_events=agent.candidate.eval_data.raw_events)
-        trace, at_rest = talk.reader.trace, False
+        trace, at_rest, home = talk.reader.trace, False, self._folder / "runtime" / "home"
         try:
             runtime = self._warm_runtime(agent, task, root)
             attempt.trace, attempt.raw_events = trace, talk.events
             try:
-                talk.hold(runtime, [task.prompt, *task.follow_ups])
+                # DSH writes the last of a session some time after it has come to rest.
+                forget_last = partial(forget_sessions, home, self._last_sessions)
+                talk.hold(runtime, [task.prompt, *task.follow_ups], forget_last)
             finally:
                 attempt.seconds = round(talk.seconds, 3)
                 runtime.sessions += len(trace.sessions)
@@ -176,7 +180,9 @@ class Slot:
                     at_rest = False
         finally:
             if at_rest and not task.fresh:
-                forget_sessions(self._folder / "runtime" / "home")
+                self._last_sessions = [session.id for session in trace.sessions]
+                forget_sessions(home)
+                forget_long_results(home)
             else:
                 self._retire(gently=at_rest)
 
