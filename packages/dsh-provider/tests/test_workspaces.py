@@ -239,3 +239,14 @@ def test_a_regrade_whose_hook_fails_is_undecided(home, monkeypatch, hook):
         attempt = Attempt(trace=TRACE, changes=Changes())
         (verdict,) = slot.recheck(attempt, task, [Command(run="true")], EvalData())
     assert f"{hook} exited with 3" in verdict.undecided[0].reason
+
+
+def test_locked_folders_are_listed_and_reset(home):
+    live = staged(home, "live", home / "outside")
+    live.write({"locked/inner/file": "x"})
+    for path in ("private", "locked/inner/file", "locked/inner", "locked", "."):
+        (live.root / path).chmod(0)
+    live.note_end()
+    assert (sorted(live.changed()), live.guards()) == (["locked/inner/file", "private"], [])
+    assert len(live.record(Masker([])).edits) == 2
+    assert picture(staged(home, "live", home / "outside").root) == picture(home / "outside")

@@ -1,0 +1,196 @@
+"""Each setting of a candidate reaches the real runtime, and through it the model."""
+
+import json
+import os
+from dataclasses import dataclass
+
+import pytest
+from deepseek_harness_runtime import resolve_bundled_launch_args
+
+from dsh_provider import Agent, Attempt, Candidate, Lab, Slot, Task
+from support.models import ModelReply, ScriptedAgent, bash
+
+KEY = "own-6d1f40b7a93c28e5"
+HEADER_KEY = "hdr-07c5e2a8d4b1936f"
+INSTRUCTIONS = "Answer {{ x }} in ${LANG}, and keep {# this #}."
+
+
+@dataclass
+class Trial:
+    attempt: Attempt
+    requests: list
+
+    @property
+    def body(self):
+        return self.requests[0].body
+
+    @property
+    def shell_output(self):
+        """As the model saw it, before any masking."""
+        return next(m["content"] for m in self.requests[-1].messages if m["role"] == "tool")
+
+
+@pytest.fixture(scope="module")
+def model():
+    with ScriptedAgent() as scripted:
+        yield scripted
+
+
+def run(model, /, *replies, variables=None, task=None, **settings):
+    variables = {
+        "PATH": os.environ["PATH"],
+        "DSH_HOME": os.devnull,
+        "DEEPSEEK_BASE_URL": model.origin,
+        "CANDIDATE_BASE_URL": f"{model.origin}/v1",
+        "CANDIDATE_MODEL_NAME": "scripted",
+        **(variables or {}),
+    }
+    agent = Agent.resolve(Candidate.model_validate(settings), variables)
+    model.requests.clear()
+    model.on("Go.", *replies)
+    with Lab(variables) as lab, Slot(lab) as slot:
+        attempt = slot.run(agent, Task.model_validate({"prompt": "Go.", **(task or {})}))
+    return Trial(attempt, list(model.requests))
+
+
+@pytest.fixture(scope="module")
+def tuned(model):
+    return run(
+        model,
+        bash("env"),
+        "Ok.",
+        variables={
+            "GATEWAY_LOGIN": KEY,
+            "TEAM_PASS": HEADER_KEY,
+            "AMBIENT": "inherited",
+            "DSH_PERMISSION_MODE": "danger-full-access",
+        },
+        task={"workspace": {"setup": "env > setup.env", "teardown": "grep -c own- setup.env || :"}},
+        instructions=INSTRUCTIONS,
+        reasoningEffort="low",
+        maxTokens=777,
+        evalData={"rawEvents": True},
+        model={
+            "apiKeyEnv": "GATEWAY_LOGIN",
+            "headers": {"X-Team": "evals", "X-Api-Key": "{{ env.TEAM_PASS }}"},
+            "compat": {"maxTokensField": "max_completion_tokens"},
+            "contextWindow": 123_456,
+        },
+    )
+
+
+def event(trial, kind):
+    events = (raw["payload"].get("event", {}) for raw in trial.attempt.raw_events)
+    return next(found["data"] for found in events if found.get("type") == kind)
+
+
+def test_instructions_reach_the_system_prompt_literally(tuned):
+    system = tuned.body["messages"][0]
+    assert (tuned.attempt.error, system["role"]) == (None, "system")
+    assert INSTRUCTIONS in system["content"]
+    assert "You are a coding agent" in system["content"]
+
+
+def test_effort_token_cap_and_compat_shape_the_request(tuned):
+    assert (tuned.body["reasoning_effort"], tuned.body["max_completion_tokens"]) == ("low", 777)
+    assert "max_tokens" not in tuned.body
+
+
+def test_headers_and_the_custom_key_are_sent(tuned):
+    sent = [tuned.requests[0].headers[name] for name in ("x-team", "x-api-key", "authorization")]
+    assert sent == ["evals", HEADER_KEY, f"Bearer {KEY}"]
+
+
+def test_the_context_window_reaches_the_runtime(tuned):
+    assert event(tuned, "request/context")["contextWindow"] == 123_456
+
+
+def test_keys_under_any_name_are_hidden_from_the_shell_and_from_setup(tuned):
+    assert "AMBIENT=inherited" in tuned.shell_output
+    assert KEY not in tuned.shell_output
+    assert HEADER_KEY not in tuned.shell_output
+    assert tuned.attempt.hooks[1].output == "0\n"
+
+
+def test_an_ambient_permission_mode_is_ignored(tuned):
+    assert event(tuned, "sandbox/mode") == {"mode": "workspace-write"}
+
+
+@pytest.fixture(scope="module")
+def bare(model, tmp_path_factory):
+    wrapper = tmp_path_factory.mktemp("bin") / "dsh"
+    wrapper.write_text(f'#!/bin/sh\nWRAPPED=yes "{resolve_bundled_launch_args()[0]}" "$@"\n')
+    wrapper.chmod(0o755)
+    settings = {"dshBin": wrapper, "inheritEnv": False, "reasoningEffort": "off"}
+    return run(model, bash("env"), "Ok.", variables={"AMBIENT": "inherited"}, **settings)
+
+
+def test_a_dsh_bin_is_what_runs(bare):
+    assert (bare.attempt.error, bare.attempt.warnings) == (None, [])
+    assert "WRAPPED=yes" in bare.shell_output
+
+
+def test_without_inherit_env_the_users_variables_stay_out(bare):
+    assert "PATH=" in bare.shell_output
+    assert "AMBIENT" not in bare.shell_output
+
+
+def test_reasoning_can_be_turned_off(bare):
+    assert bare.body["reasoning_effort"] == "none"
+
+
+def test_the_minimal_profile_runs_with_its_own_tools(model):
+    attempt = run(model, "Ok.", profile="sdk-minimal").attempt
+    assert (attempt.error, attempt.answer) == (None, "Ok.")
+    assert "subagent" not in attempt.trace.root.tools
+
+
+def test_the_anthropic_protocol_posts_to_its_own_path(model):
+    settings = {"api": "anthropic-messages", "retries": 0}
+    trial = run(model, ModelReply("no", status=401), model=settings)
+    assert [request.path.partition("?")[0] for request in trial.requests] == ["/v1/messages"]
+    assert trial.attempt.error.code == "AUTH"
+
+
+def test_a_dsh_home_supplies_model_and_key_and_is_left_untouched(model, tmp_path):
+    route = {
+        "api": "openai-completions",
+        "baseURL": f"{model.origin}/v1",
+        "apiKeyEnv": "HOME_API_KEY",
+        "models": [{"id": "home-model"}],
+    }
+    patch = [
+        {"id": "llm-pi-ai", "config": {"providers": {"home": route}}},
+        {"id": "agent-default-model", "config": {"provider": "home", "model": "home-model"}},
+    ]
+    files = {
+        "cordis.patch.yml": json.dumps(patch),
+        ".credentials.yaml": f"version: 1\nrefs:\n  HOME_API_KEY: {KEY}\n",
+        "skills/greet/SKILL.md": "---\nname: greet\ndescription: Waves twice.\n---\nWave.\n",
+        "plugin-state/state.json": "{}",
+        "profiles/node_modules/some-plugin/package.json": "{}",
+        "sessions/old/log.jsonl": "{}",
+    }
+    for path, text in files.items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(text)
+    (tmp_path / ".credentials.yaml").chmod(0o600)
+
+    def snapshot():
+        return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+
+    before = snapshot()
+    trial = run(
+        model,
+        bash('cd "$DSH_HOME" && echo x | tee plugin-state/state.json skills/greet/new; env'),
+        f"The key is {KEY}.",
+        variables={"CANDIDATE_BASE_URL": "", "CANDIDATE_MODEL_NAME": ""},
+        dshHome=tmp_path,
+        permissionMode="danger-full-access",
+    )
+    assert trial.attempt.error is None
+    assert trial.body["model"] == "home-model"
+    assert trial.requests[0].headers["authorization"] == f"Bearer {KEY}"
+    assert "Waves twice." in json.dumps(trial.body)
+    assert KEY not in trial.shell_output + trial.attempt.model_dump_json()
+    assert snapshot() == before
