@@ -29,9 +29,7 @@ def clean_base_url(url: str, variable: str) -> str:
     if not usable or re.search(r"\s", url):
         raise SetupError(f"{variable} is not a URL; write it like https://example.com/v1")
     if parts.username or parts.password or parts.query or parts.fragment:
-        raise SetupError(
-            f"{variable} holds a login or a query; give the plain base URL"
-        )
+        raise SetupError(f"{variable} holds a login or a query; give the plain base URL")
     return url
 
 
