@@ -1,6 +1,7 @@
 """Makes an invoke task of a function that takes `Flags` and returns an exit code."""
 
 import inspect
+import signal
 import sys
 from collections.abc import Callable
 from typing import Any, get_origin
@@ -47,6 +48,8 @@ def _exit_code(work: Callable[[], Exit]) -> Exit:
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
+    # Until a run takes over the signals, SIGTERM unwinds like Ctrl-C, which cleans up.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return work()
     except KeyboardInterrupt:

@@ -3,14 +3,13 @@
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from dsh_dataset_loader import Assertion, Case, DatasetError, Fault, read_model
-from dsh_dataset_loader.assertion import load_references
 from dsh_dataset_loader.assertion_types import JUDGED
 from dsh_dataset_loader.document import Place
 from dsh_dataset_loader.fields import Section, Strict
+from dsh_dataset_loader.files import load_provider
 from dsh_provider.endpoint import clean_base_url, is_local
 from dsh_provider.environment import fill_references, references
 from dsh_provider.masking import is_secret_name
@@ -50,7 +49,6 @@ class Judge:
     off_limits: Collection[str]
     """The variables that hold a candidate's key."""
     shared: Any = field(default=None, repr=False)
-    place: Place | None = None
 
     @classmethod
     def read(
@@ -59,13 +57,11 @@ class Judge:
         judge = cls(variables, {"CANDIDATE_API_KEY", *off_limits})
         if (file := project.config / "judger.yaml").exists():
             settings, place = read_model(JudgerFile, file)
-            judge.place = place.at("options", "provider")
             try:
-                judge.shared = settings.options and _with_paths(
-                    settings.options.provider, file.parent
-                )
+                provider = settings.options.provider if settings.options else None
+                judge.shared = load_provider(provider, file.parent, may_hold_key=True)
             except ValueError as error:
-                raise DatasetError([judge.place.fault(str(error))]) from None
+                raise DatasetError([place.at("options", "provider").fault(str(error))]) from None
         return judge
 
     def keys(self, cases: Sequence[Case] = ()) -> set[str]:
@@ -190,10 +186,3 @@ def _filled(value: Any, variables: Mapping[str, str]) -> Any:
     if isinstance(value, dict):
         return {name: _filled(item, variables) for name, item in value.items()}
     return fill_references(value, variables) if isinstance(value, str) else value
-
-
-def _with_paths(provider: Any, folder: Path) -> Any:
-    provider = load_references(provider, folder)
-    if isinstance(provider, dict):
-        return {name: _with_paths(item, folder) for name, item in provider.items()}
-    return provider

@@ -73,6 +73,9 @@ class Planner:
             settings=settings,
             eval_data=candidate.eval_data.model_dump(exclude_defaults=True),
             cwd=candidate.cwd and self._project.portable(candidate.cwd),
+            key_variables=[
+                n for n, value in agent.variables.items() if value.strip() in agent.keys
+            ],
         )
 
     def _case(self, case: Case, position: int) -> PlannedCase:

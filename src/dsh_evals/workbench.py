@@ -21,7 +21,7 @@ from .promptfoo.install import ensure_installed
 from .reports import write_reports
 from .reports.outline import outline
 from .reports.terminal import plain_text
-from .store import RunFolder
+from .store import CandidateInfo, RunFolder
 from .text import say, short_path, warn
 
 
@@ -38,8 +38,11 @@ class Secrets:
         agents: Sequence[Agent] = (),
         judge: Judge | None = None,
         cases: Sequence[Case] = (),
+        stored: Sequence[CandidateInfo] = (),
     ) -> "Secrets":
-        usual = real_keys(variables.get(name, "") for name in KEY_VARIABLES)
+        """`stored` are the candidates of a run that is only being graded."""
+        names = [*KEY_VARIABLES, *(name for info in stored for name in info.key_variables)]
+        usual = real_keys(variables.get(name, "") for name in names)
         judges = real_keys(
             [variables.get("JUDGE_API_KEY", ""), *(judge.keys(cases) if judge else [])]
         )

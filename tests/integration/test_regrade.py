@@ -16,9 +16,7 @@ def cases(changed):
     def either(before, after):
         return after if changed else before
 
-    rebuilt = (
-        "grep -q new sub/new.txt && grep -q seeded seed.txt && test ! -e old.txt && test -f built"
-    )
+    rebuilt = "test -z $OWN && grep -q new sub/new.txt && grep -q seeded seed.txt && test ! -e old.txt && test -f built"
     other_secret = {"name": "bash", "matches": {"command": "hunter"}}
     return [
         case("text", contains(either("Done", "Never"))),
@@ -63,6 +61,8 @@ def runs(shared_project):
     )
     project.write("datasets/_fixtures/site/index.html", "one")
     project.cases(*cases(changed=False))
+    project.candidate(model={"apiKeyEnv": "OWN"})
+    project.environment["OWN"] = "own-key-0123456789"
     first = project.run("e2e", "--jobs", "2")
     stored = {file: file.read_bytes() for file in first.folder.rglob("*.json")}
     project.agent.requests.clear()

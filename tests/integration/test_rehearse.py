@@ -1,9 +1,12 @@
 import json
+import re
+import time
 
 import pytest
 import yaml
 
 from support.history import evals, query
+from support.models import ModelReply, call, prompt_of
 from support.project import case, check, contains
 
 READ = {"calls": [{"name": "read", "arguments": {"file_path": "note.txt"}}]}
@@ -142,3 +145,29 @@ def test_export_writes_atif_with_subagents(run, shared_project):
     trajectory = json.loads(file.read_bytes())
     assert trajectory["schema_version"] == "ATIF-v1.8"
     assert len(trajectory["subagent_trajectories"]) == 2
+
+
+def test_a_trial_whose_subagents_report_all_at_once_plays_again_as_a_reference(project):
+    def report(request):
+        parent = re.search(r'parent agent id is "(.*?)"', prompt_of(request))[1]
+        return call("send_message", agent_id=parent, message="Found it.")
+
+    def once_all_have_reported(request):
+        while sum(prompt_of(r).startswith("Help") for r in project.agent.requests) < 4:
+            time.sleep(0.05)
+        return call("bash", description="d", command="sleep 1")
+
+    both = [call("subagent", description="d", prompt=f"Help {n}.").calls[0] for n in (1, 2)]
+    project.agent.on("team", ModelReply(calls=both), once_all_have_reported, "Joined.", "Bye.")
+    project.agent.on("Help", report, "Sent.")
+    team = case(
+        "team", {"type": "equals", "value": "Bye."}, check("rootMetrics"), followUps=["Say bye."]
+    )
+    project.cases(team)
+    assert project.run("e2e").statuses == {"team": "pass"}
+    printed = project.run("show", "--case", "team", "--as-reference").stdout
+    assert printed.count("answer: Waiting.") == 4
+    project.cases(team | yaml.safe_load(printed) | {"rehearse": {"allow": ["noop", "echo"]}})
+    again = project.run("rehearse")
+    assert again.statuses == {"team": "pass"}
+    assert again.trial("team")["metrics"]["dsh.root.steps"] == 8

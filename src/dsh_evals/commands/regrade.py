@@ -40,7 +40,7 @@ def regrade(flags: Flags) -> Exit:
     if judge:
         judge.require(cases)
     baseline = Baseline.open(flags.baseline) if flags.baseline else None
-    secrets = Secrets.gather(variables, judge=judge, cases=cases)
+    secrets = Secrets.gather(variables, judge=judge, cases=cases, stored=old.candidates)
     candidates = {candidate.label: candidate for candidate in old.candidates}
 
     with open_lab(project, flags, secrets) as lab:

@@ -162,6 +162,9 @@ def _install_promptfoo(folder: Path, node: Path) -> None:
         while npm.returncode is None:
             try:
                 npm.wait(10)
+            except KeyboardInterrupt:
+                npm.kill()
+                raise
             except subprocess.TimeoutExpired:
                 warn(f"  {len(list(folder.glob('node_modules/*/package.json')))} packages so far")
         if npm.returncode:

@@ -89,7 +89,6 @@ def replayed(result: TrialResult) -> Json:
         "score": result.score or 0,
         "reason": "\n".join(result.reasons) or "Passed",
         "namedScores": result.metrics,
-        "assertion": {"type": "stored grade", "value": ""},
         "componentResults": [
             {"pass": a.passed, "score": a.score, "reason": a.reason, "assertion": {"type": a.name}}
             for a in result.assertions

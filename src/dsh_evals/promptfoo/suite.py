@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from dsh_assertions.check import listing
 from dsh_dataset_loader import Assertion, Case
 from dsh_dataset_loader.promptfoo import literal, native_assertion, to_test
 from dsh_provider.masking import Masker
@@ -67,6 +68,7 @@ class Suite:
             "vars": {"prompt": literal(case.prompt)},
             "metadata": {name: value for name, value in labels.items() if value},
             "assert": [stored_check(0)],
+            "assertScoringFunction": f"file://{JS / 'score.cjs'}:replay",
         }
         self._add(test, case.id, repeat, {"prompt": case.prompt}, cells)
 
@@ -121,11 +123,12 @@ class Suite:
     def _config(self, options: PromptfooOptions) -> Json:
         manifest = self._manifest
         port = _free_port() if self._traced else None
+        domains = list(dict.fromkeys(case.domain for case in manifest.cases))
         config: dict[str, Any] = {
-            "description": manifest.description,
+            "description": f"{manifest.description}: {listing(domains)}",
             "tags": {
                 **options.tags,
-                "domain": ",".join(dict.fromkeys(case.domain for case in manifest.cases)),
+                "domain": ",".join(domains),
                 "run": manifest.id,
                 **({"mode": "rehearsal"} if manifest.rehearsal else {}),
             },

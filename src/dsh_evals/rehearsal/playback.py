@@ -2,7 +2,7 @@
 
 A session's place in its script is the number of replies it has had. When the script runs out,
 its last answer is repeated. Subagents run one after another, each only while its parent waits,
-so every one wakes the parent exactly once and a script means the same on every run.
+so each message and each ending wakes the parent once, and a script means the same on every run.
 """
 
 import re
@@ -49,7 +49,9 @@ class Playback:
         with self._changed:
             actor, messages = self._find_actor(request.messages)
             actor.started, actor.waiting = True, False
-            if (parent := actor.parent) and actor in parent.queue:
+            if parent := actor.parent:
+                if actor not in parent.queue:  # A message has woken it again.
+                    parent.queue.append(actor)
                 self._changed.wait_for(
                     lambda: parent.waiting and parent.queue[:1] == [actor], _PATIENCE
                 )
@@ -60,8 +62,10 @@ class Playback:
                 return ModelReply(problem, status=400)
             reply = self._reply(actor, position)
             actor.waiting = not reply.calls
-            if parent and actor.waiting and not actor.queue and actor in parent.queue:
+            finished = actor.waiting and not actor.queue
+            if parent and finished:
                 parent.queue.remove(actor)
+            if parent and (finished or any(call.name == "send_message" for call in reply.calls)):
                 parent.waiting = False  # Until it has answered this subagent's news.
             self._changed.notify_all()
             return reply

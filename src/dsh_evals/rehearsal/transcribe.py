@@ -5,11 +5,13 @@ from typing import Any
 
 import yaml
 
-from dsh_assertions import Session, ToolCall, Trace
+from dsh_assertions import Session, ToolCall, Trace, Turn
 from dsh_dataset_loader.scalars import resolve
 
 # Ids that differ on every run: those of subagents and of background jobs.
-_GENERATED = (r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", r"[a-z]+-[0-9a-f]{16}")
+_GENERATED = (r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", r"[a-z]+-[0-9a-f]{16}\b")
+_DELEGATING = ("subagent", "subagent_fork", "send_message")
+_NEWS = ("subagent-settled", "agent-message")
 
 
 class _Dumper(yaml.SafeDumper):
@@ -41,12 +43,23 @@ class _Transcriber:
         self._unclaimed = list(trace.sessions[1:])
 
     def replies(self, session: Session) -> list[dict[str, Any]]:
-        replies = []
-        for step in (step for step in session.steps if step.text or step.calls):
-            reply: dict[str, Any] = {"answer": self._portable(step.text)} if step.text else {}
+        return [reply for turn in session.turns for reply in self._turn(turn)]
+
+    def _turn(self, turn: Turn) -> list[dict[str, Any]]:
+        replies: list[dict[str, Any]] = []
+        after_delegating = 0
+        for step in (step for step in turn.steps if step.text or step.calls):
+            replies.append({"answer": self._portable(step.text)} if step.text else {})
             if step.calls:
-                reply["calls"] = [self._call(call) for call in step.calls]
-            replies.append(reply)
+                replies[-1]["calls"] = [self._call(call) for call in step.calls]
+            if any(call.name in _DELEGATING for call in step.calls):
+                after_delegating = len(replies)
+        # News that reached a busy agent took no reply, but in a rehearsal the agent waits for each.
+        children = {session.id for session in self._trace.sessions[1:]}
+        news = [
+            m for m in turn.inputs[1:] if m.source in _NEWS and any(c in m.text for c in children)
+        ]
+        replies[after_delegating:after_delegating] = [{"answer": "Waiting."} for _ in news]
         return replies
 
     def _call(self, call: ToolCall) -> dict[str, Any]:

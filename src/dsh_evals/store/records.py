@@ -46,6 +46,8 @@ class CandidateInfo(Record):
     """What the fingerprint covers."""
     eval_data: dict[str, Any] = {}
     cwd: str | None = None
+    key_variables: list[str] = []
+    """The names, and not the values, of its secrets."""
 
 
 class CaseInfo(Record):

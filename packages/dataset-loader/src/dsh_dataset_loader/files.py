@@ -95,18 +95,22 @@ def load_references(value: Any, folder: Path) -> Any:
     return map_texts(value, load)
 
 
-def load_provider(provider: Any, folder: Path, within: tuple[Path, ...] = ()) -> Any:
+def load_provider(
+    provider: Any, folder: Path, within: tuple[Path, ...] = (), *, may_hold_key: bool = False
+) -> Any:
     """Resolve the files that a grading provider refers to, and those that they refer to."""
 
     def load(text: str, keys: tuple[Key, ...]) -> Any:
-        if keys[-1:] == ("apiKey",):
+        if keys[-1:] == ("apiKey",) and not may_hold_key:
             raise ValueError("promptfoo would store `apiKey` in clear; use `apiKeyEnvar: NAME`")
         if not (is_reference(text) and _is_data(text)):
             return load_references(text, folder)
         if (path := locate(text, folder)) in within:
             raise ValueError(f"{path} refers to itself; name a provider in it")
         try:
-            return load_provider(file_content(text, folder), path.parent, (*within, path))
+            return load_provider(
+                file_content(text, folder), path.parent, (*within, path), may_hold_key=may_hold_key
+            )
         except PartsError as error:
             raise ValueError(f"in {path}, {error}") from None
 

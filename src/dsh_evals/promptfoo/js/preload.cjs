@@ -1,4 +1,4 @@
-// Loaded before promptfoo, for two things that it has no switch for.
+// Loaded before promptfoo, for three things that it has no switch for.
 const net = require("node:net");
 
 // Its viewer has no login and would listen on every interface.
@@ -15,3 +15,7 @@ globalThis.fetch = (resource, options) =>
   /^https:\/\/[^/]*\bpromptfoo\.(app|dev)(\/|$)/.test(resource.url ?? String(resource))
     ? Promise.resolve(new Response(null, { status: 403 }))
     : realFetch(resource, options);
+
+// It would outlive a dsh-evals that is killed.
+const parent = process.ppid;
+setInterval(() => process.ppid === parent || process.exit(1), 500).unref();

@@ -21,3 +21,6 @@ module.exports = (namedScores, { componentResults, threshold }) => {
     namedScores: { ...namedScores, ...metrics },
   };
 };
+
+// A stored grade comes as one assertion's result, and is unwrapped to show the assertions it had.
+module.exports.replay = (_namedScores, { componentResults: [grade] }) => grade;
