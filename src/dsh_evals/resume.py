@@ -73,7 +73,7 @@ def take_over(run: RunFolder, now: Manifest) -> Done:
     for record in run.records():
         attempt, grade = record.attempt, grades.get(record.trace_id)
         done.cost += record.cost or 0
-        if attempt.error or any(verdict.undecided for verdict in attempt.verdicts):
+        if attempt.error or attempt.undecided:
             done.errors.add(record.key)
             continue
         done.trials.add(record.key)

@@ -42,13 +42,17 @@ def base_url(tmp_path_factory):
                 time.sleep(1)
             yield f"http://127.0.0.1:{port}/v1"
         finally:
-            server.kill()
+            server.terminate()
 
 
 @pytest.fixture
 def invoke(base_url, tmp_path):
     project = Project(tmp_path / "project")
     # The same model is the judge, since there is no other. It may well give no verdict.
+    judger = (CHECKOUT / "config/judger.yaml").read_text()
+    project.write("config/judger.yaml", f"{judger}      max_tokens: 100\n")
+    project.write("tasks.py", (CHECKOUT / "tasks.py").read_text())
+    shutil.copytree(CHECKOUT / "datasets", project.root / "datasets")
     model = {"BASE_URL": base_url, "MODEL_NAME": MODEL, "API_KEY": ""}
     variables = {
         f"{r}_{name}": value for r in ("CANDIDATE", "JUDGE") for name, value in model.items()
@@ -57,7 +61,7 @@ def invoke(base_url, tmp_path):
     def run(*arguments):
         out = tmp_path / "run"
         command = [sys.executable, "-m", "invoke", *arguments, "--jobs", "1", "--out", out]
-        ran = subprocess.run(command, cwd=CHECKOUT, env=project.environment | variables)
+        ran = subprocess.run(command, cwd=project.root, env=project.environment | variables)
         results = json.loads((out / "results.json").read_bytes())
         for trial in results["trials"]:
             print(trial["caseId"], trial["status"], trial["usage"], repr(trial["output"]))
@@ -91,7 +95,7 @@ def test_it_fails_helloworld_for_lack_of_tool_calls(e2e):
 
 
 def test_the_readmes_comparison(invoke):
-    folder = "examples/compare"
+    folder = CHECKOUT / "examples/compare"
     both = ["--candidate", f"{folder}/plain.yaml", "--candidate", f"{folder}/instructed.yaml"]
     _, results = invoke("e2e:compare", "--datasets", f"{folder}/datasets", *both)
     assert results["comparisons"][0]["cases"] == 16

@@ -116,6 +116,7 @@ def test_without_a_workspace_the_rules_are_undecided(build, check):
         ({"exitCode": 1}, CommandOutcome(0, "passed"), False, True),
         ({}, CommandOutcome(None, ""), False, False),
         ({}, CommandOutcome(0, "...", truncated=True), True, None),
+        ({}, CommandOutcome(None, "...", truncated=True), False, False),
         ({}, CommandOutcome(0, "passed", truncated=True), True, True),
     ],
 )

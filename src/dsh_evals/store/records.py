@@ -153,7 +153,7 @@ class TrialResult(_OfTrial):
     def ungraded(cls, record: TrialRecord, category: str | None, why: str) -> "TrialResult":
         """An error, until a grade replaces it. `why` is for a trial with no error of its own."""
         attempt, trace = record.attempt, record.attempt.trace
-        undecided = [rule for verdict in attempt.verdicts for rule in verdict.undecided]
+        undecided = attempt.undecided
         if attempt.error:
             causes, reasons = (
                 [attempt.error.code],

@@ -51,7 +51,7 @@ class Command(Check):
         missing = [repr(text) for text in self.output_contains if text not in outcome.output]
         if not missing:
             return Rule(metric=metric, passed=True, reason="the output has the expected text")
-        if outcome.truncated:
+        if outcome.truncated and outcome.exit_code == self.exit_code:
             reason = f"the output is too long to keep, and the kept part lacks {listing(missing)}"
             return Rule(metric=metric, passed=None, reason=reason)
         reason = f"the output lacks {listing(missing)}{_tail(outcome)}"

@@ -40,6 +40,14 @@ class Attempt(Record):
     def answer(self) -> str:
         return self.trace.answer if self.trace else ""
 
+    @property
+    def undecided(self) -> list[Rule]:
+        """The rules that keep the trial from a verdict: none, if a guard has failed it anyway."""
+        if any(guard.passed is False for guard in self.guards):
+            return []
+        rules = [*self.guards, *(rule for verdict in self.verdicts for rule in verdict.rules)]
+        return [rule for rule in rules if rule.passed is None]
+
 
 def redact(attempt: Attempt, checks: Sequence[Check], masker: Masker, caps: EvalData) -> Attempt:
     """A masked and trimmed copy, with the same verdicts."""
