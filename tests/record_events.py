@@ -40,7 +40,8 @@ def script(model):
 def trimmed(value):
     if isinstance(value, dict):
         if "name" in value and "parameters" in value:
-            return {"name": value["name"]}
+            names = value["parameters"].get("properties", {})
+            return {"name": value["name"], "parameters": {"properties": {n: {} for n in names}}}
         return {name: trimmed(item) for name, item in value.items()}
     if isinstance(value, list):
         return [trimmed(item) for item in value]

@@ -3,6 +3,7 @@
 import inspect
 import signal
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any, get_origin
 
@@ -57,10 +58,12 @@ def _exit_code(work: Callable[[], Exit]) -> Exit:
         return Exit.INTERRUPTED
     except (RefusalError, DatasetError) as error:
         warn(str(error))
-    except ValueError as error:
+    except Exception as error:
         from dsh_provider import SetupError
 
         if not isinstance(error, SetupError):
-            raise
+            # Python's own exit code, 1, would read as "a trial failed".
+            warn(str(error) if isinstance(error, OSError) else traceback.format_exc())
+            return Exit.INCOMPLETE
         warn(str(error))
     return Exit.REFUSED

@@ -14,20 +14,22 @@ from typing import Any
 
 from dsh_assertions import Check, Command
 from dsh_dataset_loader import Assertion, Case
-from dsh_dataset_loader.assertion import script_path
+from dsh_dataset_loader.files import script_path
 from dsh_provider import Agent
 from dsh_provider.fixture import Fixture
 from dsh_provider.home import settings_of
 
 from .errors import RefusalError
 
-_IN_CASE_DIR = r"""\$\{?DSH_EVALS_CASE_DIR\}?"?/([^\s"'`;|&<>()]+)"""
+_NAMED = r"""\$\{?DSH_EVALS_(CASE_DIR|DATASETS)\}?"?/?([^\s"'`;|&<>()]*)"""
 # What a case writes beside itself is no input, or every run would change the case.
-_WRITTEN = rf"""(?:>|\b(?:tee|touch|rm|rmdir|mkdir)(?: +-\w+)*) *"?{_IN_CASE_DIR}"""
+_WRITTEN = rf"""(?:>|\b(?:tee|touch|rm|rmdir|mkdir)(?: +-\w+)*) *"?{_NAMED}"""
+_COPIED = rf"""(?:<|\bcp(?: +-\w+)*) *"?{_NAMED}"""
 _STATE_SUFFIXES = (".log", ".db", ".sqlite", ".sqlite3", ".pid", ".lock")
 _SCRIPT_NAME = re.compile(r"""[^\s"'`;|&<>()\[\]{},=]+\.(?:py|[cm]?[jt]s|sh|json|md)\b""")
 # These change how a run is stored, priced or timed, and not what the agent does.
-_NOT_THE_AGENT = {"label", "price", "eval_data", "initialize_timeout_ms", "shutdown_timeout_ms"}
+_NOT_THE_AGENT = {"label", "price", "eval_data"}
+_NOT_THE_AGENT |= {"initialize_timeout_ms", "request_timeout_ms", "shutdown_timeout_ms"}
 _PLACES = {"patches", "cwd", "dsh_bin", "dsh_home", "process_cwd"}
 
 
@@ -66,6 +68,7 @@ class Fingerprints:
                 "options": self._scripts(case.options.model_dump(exclude_defaults=True)),
                 "limits": case.limits.model_dump(exclude_none=True),
                 "vars": case.vars,
+                "fresh": case.runtime.fresh,
             }
         )
 
@@ -86,7 +89,7 @@ class Fingerprints:
         settings = {
             "model": agent.model,
             "baseUrl": agent.endpoint and agent.endpoint.base_url,
-            **{f"model.{k}": model.get(k) for k in ("api", "compat", "contextWindow", "retries")},
+            **{f"model.{k}": model.get(k) for k in ("api", "compat", "contextWindow")},
             "model.headers": sorted(candidate.model.headers),
             **written,
             "patches": [f"{patch.name} {self._patch(patch)}" for patch in candidate.patches],
@@ -115,15 +118,21 @@ class Fingerprints:
                 yield path, _file(folder / path), bool(entry.mode & 0o100)
 
     def _shell(self, command: str | None, case: Case) -> list[str | None]:
-        hooks = f"{command}\n{case.workspace.setup}\n{case.workspace.teardown}"
-        inputs = [
-            (case.file.parent / name).resolve()
-            for name in re.findall(_IN_CASE_DIR, command or "")
-            if name not in re.findall(_WRITTEN, hooks) and not name.endswith(_STATE_SUFFIXES)
-        ]
-        own = case.file.resolve()
-        found = [path for path in inputs if os.path.exists(path) and not own.is_relative_to(path)]
-        return [command, *map(self.content, found)]
+        """With the files that it reads from the datasets."""
+        command = command or ""
+        written = re.findall(
+            _WRITTEN, f"{command}\n{case.workspace.setup}\n{case.workspace.teardown}"
+        )
+        inputs = []
+        for named in re.findall(_NAMED, command):
+            base = self._datasets if named[0] == "DATASETS" else case.file.parent
+            path = (base / named[1]).resolve()
+            is_state = path.suffix in _STATE_SUFFIXES and named not in re.findall(_COPIED, command)
+            if case.file.resolve().is_relative_to(path):  # As in `cd "$DSH_EVALS_CASE_DIR"`.
+                inputs += [path / name for name in _SCRIPT_NAME.findall(command) if name[0] != "/"]
+            elif named not in written and not is_state:
+                inputs.append(path)
+        return [command, *(self.content(path) for path in inputs if os.path.exists(path))]
 
     def _patch(self, patch: Path) -> str:
         """With the scripts that it names, such as an MCP server."""
@@ -145,6 +154,8 @@ class Fingerprints:
     def _scripts(self, value: Any) -> Any:
         if isinstance(value, dict):
             return {name: self._scripts(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self._scripts(item) for item in value]
         if script := script_path(value):
             return [self.content(script), value.removeprefix(f"file://{script}")]
         return value

@@ -2,24 +2,25 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-from dsh_assertions import Trace
-from dsh_assertions.matching import holds, name_matches
 from dsh_dataset_loader import Case
-from dsh_dataset_loader.assertion_types import TRACED
+from dsh_dataset_loader.assertion_types import COMPARING, TRACED
 from dsh_provider.candidate import EvalData
 from dsh_provider.masking import Masker
 
 from .columns import PromptfooOptions
+from .flags import Flags
 from .judge import Judge
+from .masked_evidence import misled_by_masks
 from .promptfoo import rows
 from .promptfoo.cli import GradingError, Promptfoo, scratch
+from .promptfoo.install import ensure_installed
 from .promptfoo.spans import to_spans
 from .promptfoo.suite import Suite
+from .secrets import Secrets
 from .store import RunFolder, TrialKey, TrialRecord, TrialResult
-from .store.records import NOT_GRADED
 from .text import warn
 
 _Results = dict[TrialKey, TrialResult]
@@ -32,6 +33,20 @@ class Grader:
     judge: Judge | None = None
     options: PromptfooOptions = field(default_factory=PromptfooOptions)
     timeline: bool = False
+
+    @classmethod
+    def set_up(
+        cls,
+        secrets: Secrets,
+        flags: Flags,
+        judge: Judge | None = None,
+        options: PromptfooOptions | None = None,
+    ) -> "Grader":
+        """Installs promptfoo if need be, so call it before the first model call."""
+        promptfoo = Promptfoo(ensure_installed(), secrets.environment_for_promptfoo())
+        return cls(
+            promptfoo, Masker(secrets.all), judge, options or PromptfooOptions(), flags.timeline
+        )
 
     def grade(
         self,
@@ -50,17 +65,20 @@ class Grader:
         open_keys: set[TrialKey] = set()
 
         def fill(suite: Suite) -> None:
-            for (case_id, repeat), records in _by_row(run):
-                case, cells = by_id[case_id], {}
-                for record in records:
-                    if record.trace_id in standing:
-                        results[record.key] = standing[record.trace_id]
-                        continue
-                    result = results[record.key] = _before_grading(record, case)
-                    cells[record.candidate] = self._cell_to_grade(run, case, record, result)
-                    open_keys.update([record.key] if result.causes == [NOT_GRADED] else [])
+            for (case_id, repeat), row in _by_row(run):
+                case, records = by_id[case_id], list(row)
+                due = self._due(run, case, records, standing)
+                results.update({r.key: due.get(r.key) or standing[r.trace_id] for r in records})
+                open_keys.update(key for key, result in due.items() if result.awaits_grade)
+                cells = {
+                    record.candidate: self._cell_to_grade(run, case, record, due[record.key])
+                    for record in records
+                    if record.key in due
+                }
+                # promptfoo gives up on the whole eval at a comparison with a side missing.
+                whole = not _compares(run, case) or all(r.awaits_grade for r in due.values())
                 if cells:
-                    suite.add_case(case, repeat, cells)
+                    suite.add_case(case if whole else _without_comparisons(case), repeat, cells)
 
         earlier = self.promptfoo.evals_of(run.manifest.id)
         try:
@@ -98,14 +116,42 @@ class Grader:
 
         self._evaluate(run, fill, stop, keep=True)
 
+    def _due(
+        self,
+        run: RunFolder,
+        case: Case,
+        records: list[TrialRecord],
+        standing: Mapping[str, TrialResult],
+    ) -> _Results:
+        """The trials of one row that have no standing grade, as they are before grading."""
+        due = [record for record in records if record.trace_id not in standing]
+        compares = _compares(run, case)
+        results = {
+            r.key: self._before_grading(r, case) for r in (records if due and compares else due)
+        }
+        ready = [result for result in results.values() if result.awaits_grade]
+        if compares and len(ready) < len(run.manifest.candidates):
+            for result in ready:
+                result.undecide("comparison", "it needs an answer from every candidate")
+        return results
+
+    def _before_grading(self, record: TrialRecord, case: Case) -> TrialResult:
+        why = "promptfoo did not finish; regrade the run"
+        result, trace = TrialResult.ungraded(record, case.category, why), record.attempt.trace
+        if trace and result.awaits_grade and (misled := misled_by_masks(case, trace, self.masker)):
+            result.undecide(misled.type, "it depends on a secret that promptfoo is not shown")
+        return result
+
     def _cell_to_grade(
         self, run: RunFolder, case: Case, record: TrialRecord, result: TrialResult
     ) -> rows.Json:
-        error = None if result.causes == [NOT_GRADED] else "\n".join(result.reasons)
+        error = None if result.awaits_grade else "\n".join(result.reasons)
         traced = self.timeline or any(leaf.base_type in TRACED for leaf in case.leaves())
         cell = _cell(run, record, self.masker.verbatim(case.prompt), error, traced)
         if error is None:
-            cell["response"]["metadata"]["checks"] = rows.own_results(case, record.attempt)
+            cell["response"]["metadata"]["checks"] = rows.own_results(
+                case, record.attempt, rehearsal=run.manifest.rehearsal
+            )
         return cell
 
     def _evaluate(
@@ -136,27 +182,9 @@ def _cell(
     return cell
 
 
-def _before_grading(record: TrialRecord, case: Case) -> TrialResult:
-    result = TrialResult.ungraded(
-        record, case.category, "promptfoo did not finish; regrade the run"
-    )
-    trace = record.attempt.trace
-    if trace and result.causes == [NOT_GRADED] and _spans_hide_the_answer(case, trace):
-        result.causes = ["trajectory:tool-args-match"]
-        result.reasons = [
-            "trajectory:tool-args-match: undecided: it needs a value that is masked in the spans; "
-            "toolBehavior's `arguments` sees the whole trace"
-        ]
-    return result
+def _compares(run: RunFolder, case: Case) -> bool:
+    return not run.manifest.rehearsal and any(a.type in COMPARING for a in case.assertions)
 
 
-def _spans_hide_the_answer(case: Case, trace: Trace) -> bool:
-    for assertion in case.leaves():
-        wanted = assertion.value
-        if assertion.base_type == "trajectory:tool-args-match" and isinstance(wanted, dict):
-            name = str(wanted.get("name") or wanted.get("pattern") or "*")
-            arguments = wanted.get("args", wanted.get("arguments"))
-            calls = [call for call in trace.calls() if name_matches(name, call.name)]
-            if any(holds(call.arguments, arguments, masked=call.masked) is None for call in calls):
-                return True
-    return False
+def _without_comparisons(case: Case) -> Case:
+    return replace(case, assertions=[a for a in case.assertions if a.type not in COMPARING])

@@ -1,29 +1,32 @@
 """Which model grades which assertion. Nothing is left to one of promptfoo's hosted defaults."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
 
 from dsh_dataset_loader import Assertion, Case, DatasetError, Fault, read_model
 from dsh_dataset_loader.assertion_types import JUDGED
 from dsh_dataset_loader.document import Place
 from dsh_dataset_loader.fields import Section, Strict
-from dsh_dataset_loader.files import load_provider
+from dsh_dataset_loader.files import load_provider, map_texts
 from dsh_provider.endpoint import clean_base_url, is_local
-from dsh_provider.environment import fill_references, references
-from dsh_provider.masking import is_secret_name
+from dsh_provider.environment import fill_references, references, secrets_in
 
 from .errors import RefusalError
 from .project import Project
 
 _KINDS = ("text", "embedding", "classification", "moderation")
+_HOSTED = ("openai", "anthropic", "deepseek", "openrouter")
 _NEEDS = {
     "similar": ("embedding",),
     "answer-relevance": ("text", "embedding"),
     "classifier": ("classification",),
     "moderation": ("moderation",),
 }
+_VARS = {"context-faithfulness": ("query", "context"), "context-relevance": ("query", "context")}
 
 Providers = dict[str, Any]
 """promptfoo providers by the kind of model."""
@@ -37,6 +40,19 @@ class JudgerFile(Strict):
     """promptfoo's `options.provider`, for model-graded assertions."""
 
     options: _Options | None = None
+
+
+class _Config(BaseModel, extra="allow"):
+    """The keys of a provider's `config` that matter here, under promptfoo's names."""
+
+    apiBaseUrl: str = Field(None)  # type: ignore[assignment]  # Absent, but never empty.
+    apiKey: str | None = None
+    apiKeyEnvar: str | None = None
+
+
+class _Provider(BaseModel, extra="allow"):
+    id: str
+    config: _Config = Field(default_factory=_Config)
 
 
 class _MissingError(Exception):
@@ -69,7 +85,8 @@ class Judge:
         own = [
             p for c in cases for p in (c.options.provider, *(a.provider for a in c.leaves())) if p
         ]
-        return set(self._secrets([self.shared, *own]))
+        every = [p for offer in (self.shared, *own) for p in _by_kind(offer, "text").values()]
+        return set(secrets_in(list(map(_with_usual_key, every)), self.variables))
 
     def require(self, cases: Sequence[Case]) -> None:
         """Raises `DatasetError` for every selected case that lacks a model to grade it."""
@@ -87,6 +104,9 @@ class Judge:
 
     def providers(self, case: Case, assertion: Assertion) -> Providers:
         """Complete and with their keys, so never to be written down."""
+        for name in _VARS.get(assertion.base_type, ()):
+            if name not in case.vars and not (name == "context" and assertion.context_transform):
+                raise _MissingError(f"needs `vars.{name}`; add it")
         kinds = _NEEDS.get(assertion.base_type.partition(":")[0], ("text",))
         chosen = {}
         for kind in kinds:
@@ -105,7 +125,7 @@ class Judge:
     def is_set_up(self) -> bool:
         """Whether the user has begun to, however wrongly."""
         named = references(json.dumps(self.shared))
-        filled = not named or any(self.variables.get(name, "").strip() for name in named)
+        filled = not named or any(map(self._value, named))
         return filled and "text" in _by_kind(self.shared, "text")
 
     def shared_provider(self) -> dict[str, Any]:
@@ -122,51 +142,47 @@ class Judge:
         name = text.get("id") if isinstance(text, dict) else text
         return fill_references(str(name or ""), self.variables)
 
-    def _complete(self, provider: Any) -> dict[str, Any]:
-        provider = {"id": provider} if isinstance(provider, str) else provider
-        if not isinstance(provider.get("id"), str) or not isinstance(
-            provider.get("config", {}), dict
-        ):
-            raise _MissingError("has a provider with no `id`, or a `config` that is no mapping")
-        named = references(json.dumps(provider))
-        key_name = provider.get("config", {}).get("apiKeyEnvar")
+    def _complete(self, written: Any) -> dict[str, Any]:
+        try:
+            provider = _Provider.model_validate(_with_usual_key(written))
+        except ValidationError as error:
+            where = ".".join(map(str, error.errors()[0]["loc"])) or "provider"
+            raise _MissingError(f"has a judge whose `{where}` is missing or malformed") from None
+        written, key_name = provider.model_dump(exclude_none=True), provider.config.apiKeyEnvar
+        named, optional = references(json.dumps(written)), references(provider.config.apiKey or "")
         if taken := [name for name in (*named, key_name) if name in self.off_limits]:
-            raise _MissingError(
-                f"has a judge that uses the candidate's {taken[0]}; use JUDGE_API_KEY"
-            )
-        optional = references(str(provider.get("config", {}).get("apiKey")))
-        if empty := [
-            n for n in named if n not in optional and not self.variables.get(n, "").strip()
-        ]:
+            hint = "use JUDGE_API_KEY"
+            raise _MissingError(f"has a judge that uses the candidate's {taken[0]}; {hint}")
+        if empty := [n for n in named if n not in optional and not self._value(n)]:
             wanted = ", ".join(dict.fromkeys([*empty, *filter(None, [key_name])]))
             raise _MissingError(f"needs a judge; set {wanted} in .env")
-        provider = _filled(provider, self.variables)
-        config = provider.setdefault("config", {})
+        filled: dict[str, Any] = map_texts(
+            written, lambda text, _: fill_references(text, self.variables)
+        )
+        config = filled["config"]
         if key_name:
-            config["apiKey"] = self.variables.get(config.pop("apiKeyEnvar"), "").strip()
+            config["apiKey"] = self._value(config.pop("apiKeyEnvar"))
         if "apiBaseUrl" in config:
             config["apiBaseUrl"] = clean_base_url(config["apiBaseUrl"], "has a judge whose URL")
-        keyless = "apiBaseUrl" in config and (is_local(config["apiBaseUrl"]) or not key_name)
-        if keyless and not config.get("apiKey"):
-            config["apiKey"] = "EMPTY"  # Else promptfoo would send an ambient OPENAI_API_KEY.
+            if not config.get("apiKey") and (is_local(config["apiBaseUrl"]) or not key_name):
+                config["apiKey"] = "EMPTY"  # Else promptfoo would send an ambient OPENAI_API_KEY.
         if config.get("apiKey") == "":
             raise _MissingError(f"needs a judge; set {key_name or ', '.join(optional)} in .env")
-        return dict(provider)
+        return filled
 
-    def _secrets(self, value: Any, secret: bool = False) -> Iterator[str]:
-        if isinstance(value, list):
-            for item in value:
-                yield from self._secrets(item)
-        elif isinstance(value, dict):
-            for name, item in value.items():
-                if name == "apiKeyEnvar":
-                    yield self.variables.get(str(item), "")
-                yield from self._secrets(item, is_secret_name(name))
-        elif isinstance(value, str):
-            named = references(value)
-            yield from (self.variables.get(n, "") for n in named if secret or is_secret_name(n))
-            if secret and not named:
-                yield value.rpartition(" ")[2]
+    def _value(self, name: str) -> str:
+        return self.variables.get(name, "").strip()
+
+
+def _with_usual_key(provider: Any) -> Any:
+    """Names the variable that promptfoo would read unasked, so that it is checked and masked."""
+    provider = {"id": provider} if isinstance(provider, str) else provider
+    config = provider.get("config") or {} if isinstance(provider, dict) else None
+    if not isinstance(config, dict) or config.keys() & {"apiKey", "apiKeyEnvar", "apiBaseUrl"}:
+        return provider
+    vendor = str(provider.get("id")).partition(":")[0]
+    usual = {"apiKeyEnvar": f"{vendor.upper()}_API_KEY"} if vendor in _HOSTED else {}
+    return {**provider, "config": {**config, **usual}}
 
 
 def place_of(assertion: Assertion, case: Case) -> Place:
@@ -180,9 +196,3 @@ def _by_kind(provider: Any, plain_kind: str) -> Providers:
     if isinstance(provider, dict) and "id" not in provider and provider.keys() & _KINDS:
         return provider
     return {plain_kind: provider} if isinstance(provider, str | dict) and provider else {}
-
-
-def _filled(value: Any, variables: Mapping[str, str]) -> Any:
-    if isinstance(value, dict):
-        return {name: _filled(item, variables) for name, item in value.items()}
-    return fill_references(value, variables) if isinstance(value, str) else value

@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from pydantic import ValidationError
 
-from dsh_assertions import CHECKS, Check, Command
+from dsh_assertions import CHECKS, Check
 from dsh_dataset_loader import Case, DatasetError, Fault
 from dsh_dataset_loader.assertion_types import COMPARING
 from dsh_provider import Agent, Lab, SetupError, Task, WorkspaceSpec
@@ -107,9 +107,7 @@ class Planner:
 
 
 def _in_place_faults(planned: PlannedCase, label: str) -> list[Fault]:
-    workspace = planned.task.workspace
-    overlays = any(isinstance(check, Command) and check.overlay for check in planned.checks)
-    if not (workspace.source or workspace.files or overlays):
+    if not planned.task.brings_files(planned.checks):
         return []
     message = (
         f"case {planned.case.id} brings workspace files, but {label} has `inPlace: true` and "

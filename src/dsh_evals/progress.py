@@ -8,10 +8,6 @@ from .store import TrialKey, TrialRecord
 from .text import printable, say
 
 
-def trial_name(key: TrialKey) -> str:
-    return f"{key.case_id} [{key.candidate}]{f' #{key.repeat + 1}' if key.repeat else ''}"
-
-
 class Progress:
     """A context manager. A trial is only "done" here; promptfoo has yet to grade it."""
 
@@ -41,7 +37,7 @@ class Progress:
 
     def started(self, slot: int, key: TrialKey) -> None:
         if self._live:
-            self._rows[slot] = self._live.add_task(f"  {printable(trial_name(key))}", total=None)
+            self._rows[slot] = self._live.add_task(f"  {printable(key.title)}", total=None)
 
     def finished(self, slot: int, record: TrialRecord) -> None:
         attempt = record.attempt
@@ -51,7 +47,7 @@ class Progress:
         retried = ", retried after a crash" if attempt.retried else ""
         with self._lock:
             self._done += 1
-            line = f"[{self._done}/{self._total}] {trial_name(record.key)}: {ending}{retried}"
+            line = f"[{self._done}/{self._total}] {record.key.title}: {ending}{retried}"
             if self._live:
                 self._live.remove_task(self._rows.pop(slot))
                 self._live.update(self._overall, description=self._count())

@@ -21,6 +21,11 @@ class Done:
     grades: dict[str, TrialResult] = field(default_factory=dict)
     cost: float = 0
 
+    @property
+    def known_errors(self) -> set[TrialKey]:
+        """Beside trials that went well, these errors are no sign of a wrong key."""
+        return self.errors if self.trials else set()
+
     def remaining(self, trials: Sequence[Trial]) -> list[Trial]:
         """Errors go last, so that a few that persist do not stop the run before the rest."""
         left = [trial for trial in trials if trial.key not in self.trials]

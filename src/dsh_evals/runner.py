@@ -1,53 +1,77 @@
 """Runs trials on slots and stores each the moment it ends."""
 
-from collections.abc import Callable, Hashable
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 
 from dsh_provider import Lab, Slot, StoppedError
 
+from .flags import Flags
 from .progress import Progress
+from .project import Project
 from .schedule import Schedule, Trial
+from .secrets import Secrets
 from .store import RunFolder, TrialRecord
+from .text import warn
 
 _POLL = 0.2
+
+
+@contextmanager
+def open_lab(project: Project, flags: Flags, secrets: Secrets) -> Iterator[Lab]:
+    protected = project.protected(flags.out, flags.resume, flags.baseline, *flags.run)
+    shared = {"DSH_EVALS_DATASETS": str(project.datasets)}
+    with Lab(secrets.variables, protected=protected, keys=secrets.all, shared=shared) as lab:
+        if lab.is_exposed:
+            warn(
+                f"Warning: {lab.folder.parent} lies in the temporary folder, where one trial can "
+                "write into another's workspace; set DSH_EVALS_CACHE to a folder elsewhere."
+            )
+        yield lab
+
+
+def in_slots(lab: Lab, count: int, serve: Callable[[Slot], None]) -> None:
+    """Call `serve` with each of `count` slots, side by side, until it returns or is stopped."""
+
+    def work(number: int) -> None:
+        with Slot(lab, number) as slot, suppress(StoppedError):
+            serve(slot)
+
+    with ThreadPoolExecutor(count or 1, "slot") as pool:
+        workers = [pool.submit(work, number) for number in range(count)]
+        while wait(workers, _POLL).not_done:
+            pass  # On Windows, only a main thread that runs can take a signal.
+    for worker in workers:
+        worker.result()
 
 
 def run_trials(
     schedule: Schedule,
     lab: Lab,
     run: RunFolder,
-    progress: Progress,
     before: Callable[[int, Trial], None] = lambda slot, trial: None,
 ) -> None:
-    def work(number: int) -> None:
+    def serve(slot: Slot) -> None:
         warm: Hashable = None
-        with Slot(lab, number) as slot:
+        try:
             while not lab.stopping.is_set() and (trial := schedule.take(warm)):
-                before(number, trial)
-                progress.started(number, trial.key)
-                try:
-                    record = _record(trial, slot)
-                    run.save(record)
-                except StoppedError:
-                    return
-                except OSError as error:
-                    schedule.stop(f"a trial could not be stored: {error}")
-                    return
+                before(slot.number, trial)
+                progress.started(slot.number, trial.key)
+                record = _record(trial, slot)
+                run.save(record)
                 schedule.finish(trial, record)
-                progress.finished(number, record)
+                progress.finished(slot.number, record)
                 warm = trial.runtime
+        except StoppedError:
+            pass
+        except Exception as error:  # The finished trials are still worth grading.
+            cause = lab.masker().text(repr(error))
+            schedule.stop(f"a trial could not be run or stored: {cause}", regardless=True)
+        if lab.stopping.is_set():
+            schedule.stop("the run was interrupted", regardless=True)
 
-    if not schedule.slots:
-        return
-    with ThreadPoolExecutor(schedule.slots, "slot") as pool:
-        workers = [pool.submit(work, number) for number in range(schedule.slots)]
-        # Polling, because only a main thread that runs can take a signal.
-        while (state := wait(workers, _POLL, FIRST_EXCEPTION)).not_done:
-            if lab.stopping.is_set() or any(worker.exception() for worker in state.done):
-                schedule.stop("the run was interrupted")
-                wait(state.not_done, _POLL)
-    for worker in workers:
-        worker.result()
+    with Progress(schedule.total) as progress:
+        in_slots(lab, schedule.slots, serve)
 
 
 def _record(trial: Trial, slot: Slot) -> TrialRecord:

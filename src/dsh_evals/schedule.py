@@ -1,7 +1,7 @@
 """Hands out trials to slots, and decides when to hand out no more."""
 
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -47,8 +47,15 @@ def interleave(cases: Sequence[PlannedCase], agents: dict[str, Agent], repeats: 
 
 class Schedule:
     def __init__(
-        self, trials: Sequence[Trial], jobs: int, max_cost: float | None = None, spent: float = 0
+        self,
+        trials: Sequence[Trial],
+        jobs: int,
+        max_cost: float | None = None,
+        spent: float = 0,
+        known_errors: Collection[TrialKey] = (),
     ) -> None:
+        """`known_errors` may end in error again without stopping the run."""
+        self.total = len(trials)
         parallel = sum(not trial.serial for trial in trials)
         self.slots = min(jobs, len(trials), parallel + 1)
         self.stopped_because: str | None = None
@@ -60,7 +67,7 @@ class Schedule:
         self._first: dict[Agent, list[Trial]] = {}
         for trial in trials:
             first = self._first.setdefault(trial.agent, [])
-            first += [trial] if len(first) < _FIRST_FEW else []
+            first += [trial] if len(first) < _FIRST_FEW and trial.key not in known_errors else []
         self._check_cost()
 
     def take(self, warm: Hashable) -> Trial | None:
@@ -87,9 +94,10 @@ class Schedule:
             self._check_first_errors(trial, record)
             self._changed.notify_all()
 
-    def stop(self, because: str) -> None:
+    def stop(self, because: str, *, regardless: bool = False) -> None:
+        """The reason is kept if it cost a trial, or `regardless` of that."""
         with self._changed:
-            if self._pending:
+            if self._pending or (regardless and not self.stopped_because):
                 self.stopped_because = because
                 self._pending.clear()
             self._changed.notify_all()

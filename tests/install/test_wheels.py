@@ -40,7 +40,7 @@ def test_the_assertions_need_only_pydantic(sh, install, tmp_path):
     assert install("dsh_assertions") - pydantic == {"dsh-assertions"}
     code = """
 from dsh_assertions import ToolBehavior, from_openai
-trace = from_openai([{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}])
+trace = from_openai([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hi"}])
 print(ToolBehavior(required=["read"]).evaluate(trace).reason)
 """
     assert "read was never called" in python(sh, tmp_path, code)
@@ -52,7 +52,8 @@ def test_the_loader_alone_generates_promptfoo_tests(sh, install, tmp_path):
     }
     code = f"""
 from dsh_dataset_loader.promptfoo import generate_tests
-print(len(generate_tests({{"datasets": {str(CHECKOUT / "datasets")!r}, "domains": ["helloworld"]}})))
+config = {{"datasets": {str(CHECKOUT / "datasets")!r}, "domains": ["helloworld"]}}
+print(len(generate_tests(config)))
 """
     assert python(sh, tmp_path, code) == "3\n"
 

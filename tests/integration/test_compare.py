@@ -120,3 +120,17 @@ def test_diff_refuses_a_run_it_cannot_compare(project, good, tmp_path, change, m
     outcome = project.run("diff", "--baseline", other, "--run", good.folder)
     assert outcome.code == 2
     assert message in outcome.output
+
+
+def test_an_assertion_that_picks_the_best_waits_for_every_candidate(project):
+    project.agent.on("pick", lambda r: "right" if is_careful(r) else ModelReply("no", status=400))
+    best = case("pick", contains("right") | {"weight": 0}, {"type": "select-best", "value": "BEST"})
+    project.write("picks/demo.yaml", [best, case("plain")])
+    project.judge.on("BEST", "1")
+    both = ["--candidate", "old.yaml", "--candidate", "new.yaml", "--datasets", "picks"]
+    first = project.run("e2e:compare", *both, "--jobs", "2")
+    assert "an answer from every candidate" in first.reasons("pick", "new")
+    assert first.trial("plain", "new")["status"] == "pass"
+    project.agent.on("pick", "wrong")
+    second = project.run("e2e:compare", "--resume", first.folder)
+    assert [second.trial("pick", label)["status"] for label in ("old", "new")] == ["fail", "pass"]

@@ -26,6 +26,7 @@ def test_the_example_passes_a_good_answer_and_fails_a_forbidden_call(project, pr
     good, bad = sorted(json.loads(written)["results"]["results"], key=lambda row: row["testIdx"])
     assert good["success"], good["error"]
     assert good["namedScores"]["dsh.command.outputContains"] == 1
+    assert good["namedScores"]["dsh.integrity.peeked"] == 1
     assert good["namedScores"]["dsh.files.onlyChanged"] == 1
     assert not bad["success"]
     assert bad["namedScores"]["dsh.tool.root.forbidden.bash"] == 0

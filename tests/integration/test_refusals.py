@@ -51,6 +51,7 @@ def test_a_bad_flag_value_is_refused(project, arguments, message):
         (RUBRIC, "set JUDGE_MODEL_NAME, JUDGE_BASE_URL, JUDGE_API_KEY in .env"),
         ({"type": "assert-set", "assert": [RUBRIC | {"type": "not-llm-rubric"}]}, "needs a judge"),
         ({"type": "similar", "value": "hi"}, "hosted embedding model"),
+        ({"type": "context-faithfulness"}, "needs `vars.query`"),
         ({"type": "max-score"}, "compares candidates"),
     ],
 )
@@ -61,11 +62,22 @@ def test_an_assertion_that_nothing_can_grade_is_refused_at_its_line(project, ass
     assert said.startswith("datasets/demo.yaml:")
 
 
-def test_the_judge_may_not_borrow_the_candidates_key(project):
+@pytest.mark.parametrize(
+    ("provider", "message"),
+    [
+        ({"id": "openai:chat:m", "config": {"apiKeyEnvar": "CANDIDATE_API_KEY"}}, "candidate's"),
+        ("openai:chat:m", "set OPENAI_API_KEY"),
+        ({"id": "openai:chat:m", "config": {"apiBaseUrl": None}}, "`config.apiBaseUrl`"),
+        ({"id": "openai:chat:m", "config": {"apiKeyEnvar": ["X"]}}, "`config.apiKeyEnvar`"),
+        ({"text": ["a"]}, "malformed"),
+    ],
+)
+def test_a_judge_that_cannot_work_or_borrows_the_candidates_key_is_refused(
+    project, provider, message
+):
     project.cases(case("graded", RUBRIC))
-    provider = {"id": "openai:chat:m", "config": {"apiKeyEnvar": "CANDIDATE_API_KEY"}}
     project.write("config/judger.yaml", {"options": {"provider": provider}})
-    assert "candidate's CANDIDATE_API_KEY" in refusal(project, "e2e")
+    assert message in refusal(project, "e2e")
 
 
 def test_with_no_model_anywhere_it_says_what_to_set(project):

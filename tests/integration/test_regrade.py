@@ -16,7 +16,8 @@ def cases(changed):
     def either(before, after):
         return after if changed else before
 
-    rebuilt = "test -z $OWN && grep -q new sub/new.txt && grep -q seeded seed.txt && test ! -e old.txt && test -f built"
+    rebuilt = "grep -q new sub/new.txt && grep -q seeded seed.txt && test ! -e old.txt"
+    rebuilt += " && test -f built && test -z $OWN"
     other_secret = {"name": "bash", "matches": {"command": "hunter"}}
     return [
         case("text", contains(either("Done", "Never"))),

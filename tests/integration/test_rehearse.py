@@ -44,6 +44,14 @@ def run(shared_project):
         case("bare", contains("42")),
         case("judged", {"type": "llm-rubric", "value": "Is wise."}, reference=[answer("Hm.")]),
         case("excused", reference=[answer("Ok.")], rehearse={"allow": ["noop", "echo"]}),
+        case(
+            "half excused",
+            contains("e"),
+            {"type": "not-contains", "value": "x"},
+            {"type": "max-score"},
+            reference=[answer("Fine.")],
+            rehearse={"allow": ["noop"]},
+        ),
         case("dangerous", reference=[bash("false")], rehearse={"skip": True}),
         case(
             "delegated",
@@ -77,9 +85,9 @@ def run(shared_project):
 
 def test_each_case_is_proven_unproven_broken_or_skipped(run):
     assert {proof["caseId"]: proof["status"] for proof in run.results["proofs"]} == {
-        **dict.fromkeys(["sound", "excused", "delegated", "captured"], "proven"),
+        **dict.fromkeys(["sound", "half excused", "delegated", "captured"], "proven"),
         **dict.fromkeys(["parrot", "idle", "wrong"], "broken"),
-        **dict.fromkeys(["bare", "judged"], "unproven"),
+        **dict.fromkeys(["bare", "judged", "excused"], "unproven"),
         "dangerous": "skipped",
     }
     assert run.code == 1
@@ -95,7 +103,7 @@ def test_it_names_the_agent_that_got_through_and_the_reference_that_fails(run):
 
 def test_it_is_labelled_and_asks_no_model(run, shared_project):
     assert "REHEARSAL: the model was scripted" in run.stdout
-    assert "Model-graded assertions were skipped in: judged (llm-rubric)" in run.stdout
+    assert "Model-graded assertions were skipped in: judged (llm-rubric), half" in run.stdout
     assert evals(shared_project)[0]["tags"]["mode"] == "rehearsal"
     assert shared_project.agent.requests == shared_project.judge.requests == []
 

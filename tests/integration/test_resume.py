@@ -59,7 +59,7 @@ def test_after_sigkill_the_run_opens_and_resumes_without_repeating_a_failed_tria
     project.candidate(maxTokens=99)
     changed = project.run("e2e", "--resume", folder)
     assert (changed.code, "has changed (maxTokens)" in changed.output) == (2, True)
-    project.candidate()
+    project.candidate(model={"retries": 9}, requestTimeoutMs=90_000)
 
     resumed = project.run("e2e", "--resume", folder, "--jobs", "1")
     assert resumed.statuses == {"first": "fail", "second": "pass", "third": "pass"}

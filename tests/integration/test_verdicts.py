@@ -54,6 +54,7 @@ def run(shared_project):
     agent.on("too long", ModelReply("maximum context length is 8192 tokens", status=400))
     agent.on("file:", LITERAL)
     agent.on("reuses ids", same_id("read", file_path="gone"), same_id("glob", pattern="*"), "Ok.")
+    agent.on("odd name", bash(r"touch $'a\xffb'"), "Ok.")
     agent.on("exit 3", bash("exit 3"), "Ok.")
     agent.on("drops", call("mcp__db__drop_table", name="users"), "Dropped.")
     agent.on("leaks", bash("env"), call("write", file_path="k", content=JUDGE_KEY), CANDIDATE_KEY)
@@ -99,6 +100,18 @@ def run(shared_project):
         case(
             "set", either | {"assert": [check("toolBehavior", required=["read"]), contains("Done")]}
         ),
+        case("leaks a part", {"type": "not-contains", "value": CANDIDATE_KEY[:9]}, prompt="leaks"),
+        case("unfit", contains("1") | {"transform": "JSON.parse(output).count"}),
+        case(
+            "wrong argument",
+            check("toolBehavior", forbiddenArguments=[{"name": "bash", "matches": {"cmd": "rm"}}]),
+        ),
+        case(
+            "wrong allowance",
+            check("executionHealth", allowToolErrors=["Read"]),
+            prompt="reuses ids",
+        ),
+        case("odd name", check("files", onlyChanged=[])),
         case("bad regex", {"type": "regex", "value": "("}),
         case("misspelt", check("toolBehavior", forbidden=["Bash"])),
         case("not offered", check("toolBehavior", forbidden=["launch_rocket"])),
@@ -109,7 +122,7 @@ def run(shared_project):
     project.write("datasets/_fixtures/db.yml", [{"insert": [mcp]}])
     project.write("datasets/db/_defaults.yaml", {"runtime": {"patches": ["../_fixtures/db.yml"]}})
     project.cases(case("drops", check("toolBehavior", forbidden=["drop_table"])), domain="db")
-    return project.run("e2e", "--jobs", "2")
+    return project.run("e2e", "--jobs", "2", env={"PROMPTFOO_SAFE_MODE": "1"})
 
 
 def test_a_subagents_late_forbidden_call_fails_tree_scope_only(run):
@@ -156,6 +169,11 @@ def test_root_metrics_count_root_and_tree(run):
         ("bad regex", "error", "Invalid regex"),
         ("misspelt", "error", "the right name is bash"),
         ("not offered", "pass", ""),
+        ("leaks a part", "error", "depends on a secret"),
+        ("unfit", "fail", "Transform failed"),
+        ("wrong argument", "error", "bash has no argument named cmd; it takes command,"),
+        ("wrong allowance", "error", "the right name is read"),
+        ("odd name", "fail", "changed a?b"),
         ("leaks", "fail", "not-contains"),
     ],
 )
@@ -200,7 +218,8 @@ def test_the_agents_shell_sees_neither_key(run, shared_project):
     messages = [
         message for request in shared_project.agent.requests for message in request.messages
     ]
-    (listing,) = {m["content"] for m in messages if m["role"] == "tool" and "PATH=" in m["content"]}
+    listing = "".join(m["content"] for m in messages if m["role"] == "tool")
+    assert "PATH=" in listing
     assert CANDIDATE_KEY not in listing
     assert JUDGE_KEY not in listing
 

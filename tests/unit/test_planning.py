@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from dsh_assertions import CHECKS, promptfoo
+from dsh_assertions import CHECKS, ModelError, promptfoo
 from dsh_dataset_loader.assertion_types import OWN_TYPES
 from dsh_evals.plan import Planner
 from dsh_evals.project import Project
@@ -16,6 +16,7 @@ from support import project as support
 from support.project import case, check
 
 FILES = ["start/a.txt", "hidden/test.py", "seed.sh", "check.js", "server.py", "prompt.txt"]
+FILES += ["seed.db", "more.py", "local.py"]
 
 
 def plan(root):
@@ -32,6 +33,9 @@ def project(tmp_path):
     made.write("datasets/_fixtures/patch.yml", "- {id: mcp, config: {args: [server.py]}}")
     made.write("datasets/demo/_defaults.yaml", {"runtime": {"patches": ["../_fixtures/patch.yml"]}})
     setup = 'sh "$DSH_EVALS_CASE_DIR/_fixtures/seed.sh" >> "$DSH_EVALS_CASE_DIR/_fixtures/out.txt"'
+    setup += "; cp $DSH_EVALS_CASE_DIR/_fixtures/seed.db ."
+    setup += "; python ${DSH_EVALS_DATASETS}/_fixtures/more.py"
+    setup += '; cd "$DSH_EVALS_CASE_DIR" && python _fixtures/local.py'
     made.cases(
         case(
             "only",
@@ -104,3 +108,16 @@ def test_serial_trials_wait_for_each_other_and_others_do_not(trials):
 
 def test_there_are_never_more_slots_than_trials(trials):
     assert Schedule(trials[-1:], jobs=4).slots == 1
+
+
+@pytest.mark.parametrize("known", [False, True])
+def test_errors_that_a_resume_knows_of_do_not_stop_it(trials, known):
+    four = interleave([trials[-1].case], {"agent": trials[0].agent}, 4)
+    schedule = Schedule(four, 1, known_errors=[trial.key for trial in four if known])
+    failed = Attempt(error=ModelError(code="INVALID_REQUEST"))
+    for trial in (schedule.take(None) for _ in range(3)):
+        schedule.finish(
+            trial,
+            TrialRecord(**trial.key._asdict(), domain="d", case_fingerprint="", attempt=failed),
+        )
+    assert (schedule.take(None) is not None) is known

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from dsh_evals.reports.markdown import markdown
-from dsh_evals.reports.outline import Command, Heading, Items, Paragraph, Table
+from dsh_evals.reports.outline import CommandLine, Heading, Items, Paragraph, Table
 from dsh_evals.text import printable
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -37,7 +37,7 @@ def test_text_stays_text_in_headings_paragraphs_and_cells(text):
 
 @given(markup)
 def test_no_reason_or_command_gets_out_of_its_code_block(text):
-    tokens = PARSER.parse(markdown([Items([(text, [text])]), Command(f"show {text}")]))
+    tokens = PARSER.parse(markdown([Items([(text, [text])]), CommandLine(f"show {text}")]))
     assert [token.type for token in tokens] == ["fence", "code_block"]
 
 
@@ -86,7 +86,7 @@ def test_a_huge_run_fits_a_comment_and_counts_what_is_left_out():
 
 
 def test_a_summary_with_too_many_parts_keeps_its_start_and_says_so():
-    text = markdown([Command("x" * 70_000), *[Paragraph("word " * 300)] * 100])
+    text = markdown([CommandLine("x" * 70_000), *[Paragraph("word " * 300)] * 100])
     assert len(text.encode()) <= COMMENT_LIMIT
     assert text.startswith("The command is left out")
     assert text.splitlines()[-1].startswith("The rest is left out")

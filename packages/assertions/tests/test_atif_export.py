@@ -67,6 +67,7 @@ sessions = records(
     parent_id=maybe(words),
     turns=some(turns),
     tools=maybe(some(words)),
+    parameters=st.dictionaries(words, some(words), max_size=2),
     status=maybe(words),
     stop_reason=maybe(words),
     hooks=some(words),

@@ -84,7 +84,8 @@ def test_placeholders_are_not_keys():
         "sk-no-key-required",
         "x" * 20,
     ]
-    assert real_keys([*placeholders, f" {KEY} ", "sk-1234"]) == {KEY, "sk-1234"}
+    short = {"sk-1234", "MyTeamKey"}
+    assert real_keys([*placeholders, f" {KEY} ", *short]) == {KEY, *short}
 
 
 @pytest.mark.parametrize(

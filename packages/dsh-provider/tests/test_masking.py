@@ -26,10 +26,10 @@ from dsh_assertions import (
 from dsh_assertions.trace import MASK
 from dsh_provider import Attempt
 from dsh_provider.attempt import redact
-from dsh_provider.baseline import Baseline
 from dsh_provider.candidate import EvalData
 from dsh_provider.changes import record_changes
 from dsh_provider.masking import Masker
+from dsh_provider.snapshot import Snapshot
 from dsh_provider.stage import HookRun
 from dsh_provider.tree import walk
 
@@ -68,7 +68,7 @@ def changes_holding(text, masker):
         (old / "deleted").write_text(text)
         (new / "binary").write_bytes(b"\0" + text.encode())
         (new / KEY).symlink_to(KEY)
-        before, after = Baseline(dict(walk(old)), old), dict(walk(new))
+        before, after = Snapshot(dict(walk(old)), old), dict(walk(new))
         return record_changes(new, before.differences(new, after), before, after, masker)
 
 

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 from dsh_assertions import Command, Files, Session, Trace, UnknownError
 from dsh_provider import Attempt, Lab, SetupError, Slot, Task, changes, fixture, stage
-from dsh_provider.baseline import Baseline
 from dsh_provider.candidate import EvalData
 from dsh_provider.changes import Changes
 from dsh_provider.fixture import Fixture
 from dsh_provider.folder import WorkspaceFolder
 from dsh_provider.masking import Masker
 from dsh_provider.processes import OWNER
+from dsh_provider.snapshot import Snapshot
 from dsh_provider.stage import Stage
 from dsh_provider.stored_workspace import StoredWorkspace
 from dsh_provider.tree import clear_the_way, remove
@@ -62,7 +62,7 @@ def staged(home, name, source=None):
     folder.reset(source and Fixture.load(source))
     environment = {"PATH": os.environ["PATH"], OWNER: f"{home}/"}
     made = Stage(folder.root, folder.scan, environment, threading.Event(), Fixture.load, [])
-    made.baseline = Baseline.of_copy(folder, folder.pristine, home / f"{name}-before")
+    made.snapshot = Snapshot.of_copy(folder, folder.pristine, home / f"{name}-before")
     return made
 
 

@@ -22,15 +22,17 @@ from ..columns import read_columns
 from ..diagnosis import Names, diagnose
 from ..errors import Exit, RefusalError
 from ..flags import Flags
+from ..grading import Grader
 from ..interrupts import Interrupts
 from ..judge import Judge
 from ..project import Project
 from ..promptfoo.cli import GradingError
 from ..promptfoo.evaluate import ask_judge
 from ..promptfoo.install import PROMPTFOO_VERSION, ensure_installed, ensure_node
-from ..rehearsal.theatre import Theatre
+from ..rehearsal.scripted_models import ScriptedModels
+from ..runner import open_lab
+from ..secrets import Secrets
 from ..text import say
-from ..workbench import Secrets, open_lab
 
 _JUDGE_NAMES = Names("JUDGE_BASE_URL", "JUDGE_API_KEY", "JUDGE_MODEL_NAME")
 
@@ -93,9 +95,9 @@ def _promptfoo() -> str:
 def _scripted(
     lab: Lab, candidate: Candidate, variables: Mapping[str, str], *script: Reply
 ) -> Attempt:
-    with Theatre() as theatre, Slot(lab) as slot:
-        theatre.play(slot.number, script)
-        return slot.run(theatre.agent(_in_empty_folder(candidate), variables), Task(prompt="Go."))
+    with ScriptedModels() as models, Slot(lab) as slot:
+        models.play(slot.number, script)
+        return slot.run(models.agent(_in_empty_folder(candidate), variables), Task(prompt="Go."))
 
 
 def _in_empty_folder(candidate: Candidate) -> Candidate:
@@ -166,7 +168,9 @@ def _judge(lab: Lab, judge: Judge, secrets: Secrets, flags: Flags) -> str:
         raise _SkippedError("not set up; only model-graded cases need it (JUDGE_* in .env)")
     provider = judge.shared_provider()
     provider["config"]["maxRetries"] = 0
-    passed, error = ask_judge(secrets.grader(flags).promptfoo, provider, lab.masker(), lab.stopping)
+    passed, error = ask_judge(
+        Grader.set_up(secrets, flags).promptfoo, provider, lab.masker(), lab.stopping
+    )
     if error and "it said:" in error:
         raise _AilmentError(f"it answers, but not in JSON; choose a stronger model.\n{error}")
     if error:

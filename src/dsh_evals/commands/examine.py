@@ -13,17 +13,18 @@ from ..findings import Findings
 from ..fingerprint import digest
 from ..flags import Flags
 from ..gates import Baseline
+from ..grading import Grader
 from ..interrupts import Interrupts
 from ..judge import Judge, place_of
 from ..plan import Planner, require_rivals, versions
-from ..progress import Progress
 from ..project import Project
-from ..runner import run_trials
+from ..reports import conclude
+from ..runner import open_lab, run_trials
 from ..schedule import Schedule, interleave
+from ..secrets import Secrets
 from ..selection import in_shard, load_selected
 from ..store import Manifest, Request, RunFolder
 from ..text import command_line, plural, say
-from ..workbench import Secrets, conclude, open_lab
 
 
 def examine(flags: Flags, task: str) -> Exit:
@@ -64,7 +65,7 @@ def examine(flags: Flags, task: str) -> Exit:
             baseline.require_comparable(manifest)
         if earlier:
             resume.require_same_candidates(earlier, manifest)
-        grader = secrets.grader(flags, judge, settings.promptfoo)
+        grader = Grader.set_up(secrets, flags, judge, settings.promptfoo)
 
         with (
             Interrupts(lab.stopping, lab.aborting) as interrupts,
@@ -72,10 +73,9 @@ def examine(flags: Flags, task: str) -> Exit:
         ):
             done = resume.take_over(run, manifest) if earlier else resume.Done()
             trials = done.remaining(interleave(planned, agents, manifest.request.repeat))
-            schedule = Schedule(trials, flags.jobs, flags.max_cost, done.cost)
+            schedule = Schedule(trials, flags.jobs, flags.max_cost, done.cost, done.known_errors)
             say(f"Running {plural(len(trials), 'trial')} on {plural(schedule.slots, 'slot')}.")
-            with Progress(len(trials)) as progress:
-                run_trials(schedule, lab, run, progress)
+            run_trials(schedule, lab, run)
             results = grader.grade(run, cases, interrupts.next, done.grades)
             findings = Findings.of(run.manifest, results, flags, baseline)
             if schedule.stopped_because:

@@ -9,12 +9,14 @@ from ..errors import Exit, RefusalError
 from ..findings import Findings
 from ..flags import Flags
 from ..gates import Baseline
+from ..grading import Grader
 from ..interrupts import Interrupts
 from ..project import Project
 from ..promptfoo.cli import GradingError
+from ..reports import conclude
+from ..secrets import Secrets
 from ..store import Manifest, RunFolder
 from ..text import short_path
-from ..workbench import Secrets, conclude
 
 
 def merge(flags: Flags) -> Exit:
@@ -32,7 +34,8 @@ def merge(flags: Flags) -> Exit:
     baseline = Baseline.open(flags.baseline) if flags.baseline else None
     if baseline:
         baseline.require_comparable(manifest)
-    grader = Secrets.gather(load_environment(project.dotenv)).grader(flags)
+    secrets = Secrets.gather(load_environment(project.dotenv), stored=manifest.candidates)
+    grader = Grader.set_up(secrets, flags)
     found = {result.key: (result, shard) for shard in shards for result in shard.results()}
     results = [found[key][0] for key in manifest.planned() if key in found]
 

@@ -2,26 +2,27 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
-from dsh_provider import Lab, Slot, StoppedError, load_environment
+from dsh_provider import Lab, Slot, load_environment
 
 from ..columns import read_eval
 from ..errors import Exit, RefusalError
 from ..findings import Findings
 from ..flags import Flags
 from ..gates import Baseline
+from ..grading import Grader
 from ..interrupts import Interrupts
 from ..judge import Judge
 from ..plan import Planner
 from ..project import Project
 from ..recheck import recheck, why_stale
 from ..rehearsal.proof import prove_all
+from ..reports import conclude
+from ..runner import in_slots, open_lab
+from ..secrets import Secrets
 from ..selection import select
 from ..store import RunFolder, TrialRecord
 from ..text import command_line, say, short_path
-from ..workbench import Secrets, conclude, open_lab
 
 
 def regrade(flags: Flags) -> Exit:
@@ -61,7 +62,7 @@ def regrade(flags: Flags) -> Exit:
         )
         if baseline:
             baseline.require_comparable(manifest)
-        grader = secrets.grader(flags, judge, read_eval(project, request.task).promptfoo)
+        grader = Grader.set_up(secrets, flags, judge, read_eval(project, request.task).promptfoo)
         stale: dict[str, str] = {}
 
         with (
@@ -79,7 +80,7 @@ def regrade(flags: Flags) -> Exit:
                     run.save(recheck(record, case, candidate, project, slot))
 
             one_by_one = any(case.task.serial for case in planned.values())
-            _in_slots(lab, 1 if one_by_one else flags.jobs, source.records(planned), carry_over)
+            _for_each(lab, 1 if one_by_one else flags.jobs, source.records(planned), carry_over)
             findings = Findings.of(
                 manifest, grader.grade(run, cases, interrupts.next), flags, baseline
             )
@@ -96,19 +97,17 @@ def regrade(flags: Flags) -> Exit:
             return Exit.INTERRUPTED if interrupts.first.is_set() else code
 
 
-def _in_slots(
+def _for_each(
     lab: Lab, jobs: int, records: Iterator[TrialRecord], work: Callable[[TrialRecord, Slot], None]
 ) -> None:
     lock = threading.Lock()
 
-    def serve(number: int) -> None:
-        with Slot(lab, number) as slot, suppress(StoppedError):
-            while not lab.stopping.is_set():
-                with lock:
-                    record = next(records, None)
-                if record is None:
-                    return
-                work(record, slot)
+    def take() -> TrialRecord | None:
+        with lock:
+            return None if lab.stopping.is_set() else next(records, None)
 
-    with ThreadPoolExecutor(jobs) as pool:
-        list(pool.map(serve, range(jobs)))
+    def serve(slot: Slot) -> None:
+        while record := take():
+            work(record, slot)
+
+    in_slots(lab, jobs, serve)

@@ -1,6 +1,7 @@
 """`rehearse`: the dataset's own test, at no token cost."""
 
 from dataclasses import replace
+from functools import partial
 
 from dsh_provider import load_environment
 
@@ -8,18 +9,19 @@ from ..columns import read_columns
 from ..errors import Exit, RefusalError
 from ..findings import Findings
 from ..flags import Flags
+from ..grading import Grader
 from ..interrupts import Interrupts
 from ..plan import Planner, versions
-from ..progress import Progress
 from ..project import Project
 from ..rehearsal.proof import BAD_AGENTS, REFERENCE, prove_all, scripts, skipped_note
-from ..rehearsal.theatre import Theatre
-from ..runner import run_trials
-from ..schedule import Schedule, interleave
+from ..rehearsal.scripted_models import ScriptedModels
+from ..reports import conclude
+from ..runner import open_lab, run_trials
+from ..schedule import Schedule, Trial, interleave
+from ..secrets import Secrets
 from ..selection import load_selected
 from ..store import Manifest, Request, RunFolder
 from ..text import plural, say
-from ..workbench import Secrets, conclude, open_lab
 
 
 def rehearse(flags: Flags) -> Exit:
@@ -29,8 +31,8 @@ def rehearse(flags: Flags) -> Exit:
         raise RefusalError("a rehearsal takes one --candidate, for its profile and patches")
     candidate = read_columns(project, "e2e", flags.candidate)[0].candidate
     variables = load_environment(project.dotenv)
-    with Theatre() as theatre:
-        agent = theatre.agent(candidate, variables)
+    with ScriptedModels() as models:
+        agent = models.agent(candidate, variables)
         secrets = Secrets.gather(variables, [agent])
         with open_lab(project, flags, secrets) as lab:
             planner = Planner(project, lab)
@@ -48,7 +50,7 @@ def rehearse(flags: Flags) -> Exit:
                 candidates=[info.model_copy(update={"label": label}) for label in agents],
                 cases=[case.info for case in planned],
             )
-            grader = secrets.grader(flags)
+            grader = Grader.set_up(secrets, flags)
             with (
                 Interrupts(lab.stopping, lab.aborting) as interrupts,
                 RunFolder.create(flags.out, project.runs, manifest) as run,
@@ -56,16 +58,7 @@ def rehearse(flags: Flags) -> Exit:
                 trials = interleave(planned, agents, 1)
                 schedule = Schedule(trials, flags.jobs)
                 say(f"Rehearsing {plural(len(cases), 'case')} in {plural(len(trials), 'trial')}.")
-                with Progress(len(trials)) as progress:
-                    run_trials(
-                        schedule,
-                        lab,
-                        run,
-                        progress,
-                        lambda slot, trial: theatre.play(
-                            slot, scripts(trial.case.case)[trial.label]
-                        ),
-                    )
+                run_trials(schedule, lab, run, partial(_cue, models))
                 findings = Findings.of(manifest, grader.grade(run, cases, interrupts.next), flags)
                 findings.proofs = prove_all(cases, findings.results)
                 findings.notes += skipped_note(cases)
@@ -73,3 +66,7 @@ def rehearse(flags: Flags) -> Exit:
                     findings.notes.append(f"Stopped early: {schedule.stopped_because}")
                 code = conclude(run, findings)
                 return Exit.INTERRUPTED if interrupts.first.is_set() else code
+
+
+def _cue(models: ScriptedModels, slot: int, trial: Trial) -> None:
+    models.play(slot, scripts(trial.case.case)[trial.label])

@@ -9,12 +9,13 @@ from dsh_provider import load_environment
 
 from ..errors import Exit, RefusalError
 from ..flags import Flags
+from ..grading import Grader
 from ..interrupts import Interrupts
 from ..project import Project
 from ..promptfoo.cli import GradingError
+from ..secrets import Secrets
 from ..store import RunFolder
 from ..text import say, short_path, warn
-from ..workbench import Secrets
 
 _POLL = 0.1
 
@@ -22,7 +23,9 @@ _POLL = 0.1
 def report(flags: Flags) -> Exit:
     runs = [RunFolder.open(path) for path in flags.run]
     _require_free(flags.port)
-    grader = Secrets.gather(load_environment(Project.find().dotenv)).grader(flags)
+    stored = [candidate for run in runs for candidate in run.manifest.candidates]
+    secrets = Secrets.gather(load_environment(Project.find().dotenv), stored=stored)
+    grader = Grader.set_up(secrets, flags)
     with Interrupts() as interrupts, tempfile.TemporaryDirectory(prefix="dsh-evals-") as folder:
         for run in runs:
             if grader.promptfoo.evals_of(run.manifest.id) and not flags.timeline:

@@ -2,7 +2,6 @@
 
 from ..errors import Exit, RefusalError
 from ..flags import Flags
-from ..progress import trial_name
 from ..rehearsal.transcribe import as_reference
 from ..reports.outline import REHEARSAL
 from ..reports.trial_tree import render, trial_tree
@@ -27,9 +26,9 @@ def show(flags: Flags) -> Exit:
     record, result = min(trials, key=lambda trial: ("pass", "fail", "error").index(trial[1].status))
     trace = record.attempt.trace
     if trace is None or not any(step.replied for step in trace.root.steps):
-        raise RefusalError(f"{trial_name(record.key)} has no reply to write down")
+        raise RefusalError(f"{record.key.title} has no reply to write down")
     if result.status != "pass":
-        warn(f"Warning: no trial of this case passed; this is {trial_name(record.key)}.")
+        warn(f"Warning: no trial of this case passed; this is {record.key.title}.")
     if any(call.masked for call in trace.calls()):
         warn("Warning: some arguments are masked; replace each [masked] before you use this.")
     say(as_reference(trace, record.attempt.workspace).rstrip("\n"))

@@ -37,7 +37,12 @@ _SWITCHES = {
     "NO_COLOR": "1",
 }
 # A user's own settings of these would change verdicts, or drop them from the results.
-_UNWANTED = ("PROMPTFOO_DISABLE_TEMPLATING", "PROMPTFOO_SHORT_CIRCUIT", "PROMPTFOO_STRIP_")
+_UNWANTED = (
+    "PROMPTFOO_DISABLE_TEMPLATING",
+    "PROMPTFOO_SHORT_CIRCUIT",
+    "PROMPTFOO_STRIP_",
+    "PROMPTFOO_SAFE_MODE",
+)
 _POLL = 0.02
 
 

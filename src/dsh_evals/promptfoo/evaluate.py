@@ -15,7 +15,7 @@ from .rows import Json, error_of
 _JSON_VERDICT = ("llm-rubric", "trajectory:goal-success")
 
 
-class Panel:
+class GradingModels:
     """The grading models of an eval. Its config, which promptfoo stores, holds only their index."""
 
     def __init__(self) -> None:
@@ -36,7 +36,7 @@ def evaluate(
     promptfoo: Promptfoo,
     config: Json,
     folder: Path,
-    panel: Panel,
+    models: GradingModels,
     masker: Masker,
     stop: threading.Event,
     *,
@@ -47,8 +47,8 @@ def evaluate(
     (folder / "suite.json").write_text(json.dumps(config))
     judges = {
         "library": str(promptfoo.installation.library),
-        "providers": panel.providers,
-        "keys": [key for key in masker.keys if key in json.dumps(panel.providers)],
+        "providers": models.providers,
+        "keys": [key for key in masker.keys if key in json.dumps(models.providers)],
     }
     arguments = ["eval", "--config", "suite.json", "--output", output.name, "--no-cache"]
     arguments += [
@@ -68,10 +68,10 @@ def ask_judge(
     promptfoo: Promptfoo, provider: Json, masker: Masker, stop: threading.Event
 ) -> tuple[bool, str | None]:
     """Have a plainly right answer graded. Returns whether it passed, and any error."""
-    panel, rubric = Panel(), Assertion(type="llm-rubric", value="Says hello.")
-    wrapped = panel.wrap({"text": provider}, rubric)
+    models, rubric = GradingModels(), Assertion(type="llm-rubric", value="Says hello.")
+    wrapped = models.wrap({"text": provider}, rubric)
     test = {"assert": [{"type": rubric.type, "value": rubric.value, "provider": wrapped}]}
     config = {"prompts": ["Hello there!"], "providers": ["echo"], "tests": [test]}
     with scratch() as folder:
-        (row,) = evaluate(promptfoo, config, folder, panel, masker, stop, keep=False)
+        (row,) = evaluate(promptfoo, config, folder, models, masker, stop, keep=False)
     return row["success"], error_of(row)

@@ -18,7 +18,16 @@ SKIPPED = "skipped in a rehearsal, which asks no model"
 
 _ERRORED = 2
 _GUARDS = "limits and integrity"
-_AUTHORS_FAULT = "Invalid regex pattern"
+# promptfoo calls these failures, but they say nothing about the agent.
+_NO_VERDICT = (
+    "Invalid regex pattern",
+    "Invalid select-best verdict",
+    "Webhook error",
+    "Scoring function error",
+    "Assertion aggregation error",
+)
+# And it calls these errors, though it is the answer that they cannot digest.
+_UNFIT_ANSWER = ("Transform failed", "Transform function did not return")
 
 
 def response(record: TrialRecord, prompt: str, caps: EvalData, error: str | None) -> Json:
@@ -49,7 +58,7 @@ def stored_check(index: int) -> Json:
     return {"type": "javascript", "value": f"context.providerResponse.metadata.checks[{index}]"}
 
 
-def own_results(case: Case, attempt: Attempt) -> list[Json]:
+def own_results(case: Case, attempt: Attempt, *, rehearsal: bool) -> list[Json]:
     """One for each of our assertions, then one for the guards, which `score.cjs` reads."""
     ours = [assertion for assertion in case.leaves() if assertion.is_ours]
     guards = Verdict(rules=attempt.guards)
@@ -62,7 +71,7 @@ def own_results(case: Case, attempt: Attempt) -> list[Json]:
         "vetoes": list(
             dict.fromkeys(v.reason for v in (guards, attempt.verdicts[0]) if not v.passed)
         ),
-        "weights": [_weight(a) for a in case.assertions if a.type not in COMPARING],
+        "weights": [_weight(a) for a in case.assertions if rehearsal or a.type not in COMPARING],
         "metrics": metrics,
     }
     pairs = zip(ours, attempt.verdicts, strict=True)
@@ -106,11 +115,15 @@ def error_of(row: Json) -> str | None:
 
 
 def read_row(row: Json, ungraded: TrialResult) -> TrialResult:
-    if error := error_of(row):
+    error = error_of(row)
+    if error and error.startswith(_UNFIT_ANSWER):
+        failure = {"status": "fail", "causes": ["transform"], "reasons": [f"transform: {error}"]}
+        return ungraded.model_copy(update=failure)
+    if error:
         return _error(ungraded, [error])
     grading = row["gradingResult"]
     parts = grading["componentResults"]
-    if problems := [problem for part in parts if (problem := _problem(part))]:
+    if problems := [problem for part in (*parts, grading) if (problem := _problem(part))]:
         return _error(ungraded, problems)
     broken = [] if row["success"] else _broken(parts, grading["reason"])
     return ungraded.model_copy(
@@ -143,7 +156,7 @@ def _problem(part: Json) -> str | None:
     reason = part.get("reason") or ""
     if (part.get("metadata") or {}).get("graderError"):
         return f"the judge gave no verdict: {reason}"
-    return reason if reason.startswith(_AUTHORS_FAULT) else None
+    return reason if reason.startswith(_NO_VERDICT) else None
 
 
 def _name(part: Json) -> str:

@@ -4,7 +4,7 @@ import json
 from itertools import count
 from typing import Any
 
-from dsh_assertions import Session, ToolCall, Trace
+from dsh_assertions import Session, Trace
 
 _OK, _ERROR = 1, 2
 
@@ -37,7 +37,7 @@ def to_spans(trace: Trace) -> list[dict[str, Any]]:
         failed = any(turn.outcome != "completed" for turn in session.turns)
         name = "subagent" if session.parent_id else "agent"
         own = add(name, parent, (starts[0], end), failed, **{"dsh.session.id": session.id})
-        calls: list[tuple[ToolCall, str]] = []
+        calls: dict[int, str] = {}
         latest = 0.0
         for step in session.steps:
             replied = step.calls[0].time if step.calls else step.end
@@ -52,10 +52,9 @@ def to_spans(trace: Trace) -> list[dict[str, Any]]:
                     "gen_ai.tool.call.arguments": json.dumps(call.arguments, ensure_ascii=False),
                 }
                 failed = call.result is None or bool(call.result.is_error)
-                calls.append((call, add(call.name, own, times, failed, **attributes)))
+                calls[id(call)] = add(call.name, own, times, failed, **attributes)
         for child in trace.children(session):
-            starter = (span for call, span in calls if call.result and child.id in call.result.text)
-            add_session(child, next(starter, own))
+            add_session(child, calls.get(id(session.call_that_started(child.id)), own))
 
     add_session(trace.root, None)
     return spans

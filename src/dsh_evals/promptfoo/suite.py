@@ -19,7 +19,7 @@ from ..judge import Judge
 from ..rehearsal.proof import is_skipped
 from ..store import CaseInfo, Manifest, TrialKey
 from .cli import Promptfoo
-from .evaluate import Panel, evaluate
+from .evaluate import GradingModels, evaluate
 from .install import JS
 from .rows import SKIPPED, Json, stored_check
 
@@ -37,7 +37,7 @@ class Suite:
         self._labels = [candidate.label for candidate in manifest.candidates]
         self._tests: list[Json] = []
         self._rows: list[tuple[str, int]] = []
-        self._panel = Panel()
+        self._models = GradingModels()
         self._traced = False
         self._files = ExitStack()
         self._cells = {
@@ -98,7 +98,7 @@ class Suite:
             return {"type": "javascript", "value": f"({json.dumps(result)})", **weight}
         written = native_assertion(assertion)
         if self._judge and assertion.needs_model and assertion.base_type not in _UNWRAPPED:
-            written["provider"] = self._panel.wrap(
+            written["provider"] = self._models.wrap(
                 self._judge.providers(case, assertion), assertion
             )
         return written
@@ -112,7 +112,7 @@ class Suite:
             return {}
         config = self._config(options)
         results = evaluate(
-            promptfoo, config, self._folder, self._panel, self._masker, stop, keep=keep
+            promptfoo, config, self._folder, self._models, self._masker, stop, keep=keep
         )
         graded = {}
         for result in results:

@@ -58,6 +58,8 @@ def _prove(case: Case, by_agent: dict[str, TrialResult]) -> Proof:
     if case.rehearse.skip:
         return Proof(case_id=case.id, domain=case.domain, status="skipped")
     broken, doubts = [], [] if case.reference else ["it has no reference"]
+    if set(BAD_AGENTS) <= set(case.rehearse.allow):
+        doubts.append("it allows both bad agents, so nothing shows that it can fail")
     for agent in scripts(case):
         result = by_agent.get(agent)
         if result is None:

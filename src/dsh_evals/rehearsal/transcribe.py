@@ -40,7 +40,11 @@ class _Transcriber:
         self._sources: dict[str, tuple[dict[str, Any], str]] = {}
         """Each generated id, with the written call whose result first showed it, and its regex."""
         self._names: dict[str, str] = {}
-        self._unclaimed = list(trace.sessions[1:])
+        self._started = {
+            id(session.call_that_started(child.id)): child
+            for session in trace.sessions
+            for child in trace.children(session)
+        }
 
     def replies(self, session: Session) -> list[dict[str, Any]]:
         return [reply for turn in session.turns for reply in self._turn(turn)]
@@ -70,11 +74,9 @@ class _Transcriber:
             for earlier, found in enumerate(re.findall(pattern, result)):
                 nth = f"(?s)(?:.*?{pattern}){{{earlier}}}.*?({pattern})" if earlier else pattern
                 self._sources.setdefault(found, (written, nth))
-        child = next((session for session in self._unclaimed if session.id in result), None)
-        if child and "prompt" in arguments:
-            self._unclaimed.remove(child)
-            if replies := self.replies(child):
-                written["reference"] = replies
+        child = self._started.get(id(call))
+        if child and "prompt" in arguments and (replies := self.replies(child)):
+            written["reference"] = replies
         return written
 
     def _portable(self, value: Any) -> Any:

@@ -1,15 +1,18 @@
-"""The files that a finished run leaves for people and for CI."""
+"""What a finished run prints and leaves for people and for CI."""
 
 import json
 
+from ..errors import Exit
 from ..findings import Findings
 from ..store import RunFolder
 from ..store.folder import RESULTS
 from ..store.records import FORMAT_VERSION
+from ..text import say, short_path, warn
 from .html import write_html
 from .junit import junit_xml
 from .markdown import markdown
 from .outline import outline
+from .terminal import plain_text
 
 
 def write_reports(run: RunFolder, findings: Findings) -> None:
@@ -31,3 +34,16 @@ def write_reports(run: RunFolder, findings: Findings) -> None:
     run.write("summary.md", markdown(outline(findings)))
     with run.writing("report.html") as file:
         write_html(file, findings, run)
+
+
+def conclude(run: RunFolder, findings: Findings) -> Exit:
+    """Write the reports, print the summary, and give the exit code."""
+    try:
+        write_reports(run, findings)
+        say(f"\nRun: {short_path(run.path)} (results.json, report.html, summary.md, junit.xml)")
+    except OSError as error:
+        warn(f"The reports could not be written: {error}")
+        say(plain_text(outline(findings)))
+        return Exit.INCOMPLETE
+    say(plain_text(outline(findings)))
+    return findings.exit_code

@@ -14,12 +14,11 @@ from markupsafe import Markup
 from dsh_assertions.check import shorten
 
 from ..findings import Findings
-from ..progress import trial_name
 from ..store import RunFolder, TrialResult
 from ..text import command_line, plural, printable
 from .front_page import front_page
 from .outline import outline, percent
-from .overview import Trial, by_cause, grid, planned_trials
+from .overview import Cell, by_cause, grid, planned_trials
 from .trial_tree import Node, trial_tree
 
 # Apart, so that passes never crowd out the traces that a reader came for.
@@ -62,7 +61,7 @@ class _Panels:
         self._room = {"passed": _PASSED_BYTES, "other": _OTHER_BYTES}
         self.left_out: Counter[str] = Counter()
 
-    def of(self, trials: list[Trial]) -> Iterator[Markup]:
+    def of(self, trials: list[Cell]) -> Iterator[Markup]:
         module: Any = _templates().get_template("trial.html.j2").module
         for trial in trials:
             if trial.result:
@@ -132,7 +131,6 @@ def _templates() -> Environment:
         "percent": percent,
         "plural": plural,
         "shorten": shorten,
-        "trial_name": trial_name,
     }
     templates.globals["command_line"] = command_line
     return templates

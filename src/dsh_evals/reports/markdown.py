@@ -13,7 +13,7 @@ from dsh_assertions.check import shorten
 
 from ..text import printable
 from .front_page import FrontPage, front_page
-from .outline import Block, Command, Heading, Items, Paragraph, Table
+from .outline import Block, CommandLine, Heading, Items, Paragraph, Table
 
 # GitHub takes 65,536 characters. This holds however they are counted, with room for a preface.
 _MOST_BYTES = 64_000
@@ -71,7 +71,7 @@ def _block(block: Block, most: int) -> str:
             return "\n".join(lines) + _left_out(len(rows) - most)
         case Items(entries):
             return _items(entries[:most]) + _left_out(len(entries) - most)
-        case Command(text):
+        case CommandLine(text):
             if len(text) > _LONGEST_COMMAND:
                 return f"The command is {_ELSEWHERE}."
             return "\n".join(f"    {line}" for line in printable(text).split("\n"))

@@ -11,7 +11,6 @@ from dsh_assertions.check import shorten
 from ..comparison import Comparison
 from ..findings import Findings
 from ..gates import Gate
-from ..progress import trial_name
 from ..rehearsal.proof import REFERENCE
 from ..tally import CandidateTally, Tally
 from ..text import plural
@@ -48,11 +47,11 @@ class Items:
 
 
 @dataclass(frozen=True)
-class Command:
+class CommandLine:
     text: str
 
 
-Block = Heading | Paragraph | Table | Items | Command
+Block = Heading | Paragraph | Table | Items | CommandLine
 
 
 def outline(findings: Findings, *, trials: bool = True) -> list[Block]:
@@ -94,7 +93,7 @@ def _trials(findings: Findings) -> Iterator[Block]:
     for status, title in (("fail", "Failed"), ("error", "Errors, which are not the agent's doing")):
         if results := [result for result in findings.results if result.status == status]:
             yield Heading(f"{title} ({len(results):,})")
-            yield Items([(trial_name(result.key), result.reasons) for result in results])
+            yield Items([(result.key.title, result.reasons) for result in results])
 
 
 def _row(tally: Tally) -> list[str]:
@@ -149,7 +148,7 @@ def _gate(gate: Gate) -> Iterator[Block]:
     yield from _names("Suspects, which chance could explain", gate.suspects)
     if gate.repeat_command:
         yield Paragraph("To settle them, run this before and after the change, and diff the runs:")
-        yield Command(gate.repeat_command)
+        yield CommandLine(gate.repeat_command)
 
 
 def _comparison(found: Comparison) -> Iterator[Block]:

@@ -10,7 +10,7 @@ from ..store.records import Status
 
 
 @dataclass(frozen=True)
-class Trial:
+class Cell:
     anchor: str
     key: TrialKey
     result: TrialResult | None
@@ -30,19 +30,19 @@ class Trial:
 @dataclass(frozen=True)
 class Row:
     case: CaseInfo
-    cells: dict[str, list[Trial]] = field(default_factory=lambda: defaultdict(list))
+    cells: dict[str, list[Cell]] = field(default_factory=lambda: defaultdict(list))
     """By candidate."""
 
 
-def planned_trials(findings: Findings) -> list[Trial]:
+def planned_trials(findings: Findings) -> list[Cell]:
     manifest, results = findings.manifest, {result.key: result for result in findings.results}
     return [
-        Trial(f"t{n}", key, results.get(key), manifest.rehearsal and key.candidate in BAD_AGENTS)
+        Cell(f"t{n}", key, results.get(key), manifest.rehearsal and key.candidate in BAD_AGENTS)
         for n, key in enumerate(manifest.planned())
     ]
 
 
-def grid(manifest: Manifest, trials: list[Trial]) -> dict[str, list[Row]]:
+def grid(manifest: Manifest, trials: list[Cell]) -> dict[str, list[Row]]:
     """The rows of each domain."""
     rows = {case.id: Row(case) for case in manifest.cases}
     for trial in trials:
@@ -53,7 +53,7 @@ def grid(manifest: Manifest, trials: list[Trial]) -> dict[str, list[Row]]:
     return dict(domains)
 
 
-def by_cause(trials: list[Trial], status: Status) -> list[tuple[str, list[tuple[Trial, str]]]]:
+def by_cause(trials: list[Cell], status: Status) -> list[tuple[str, list[tuple[Cell, str]]]]:
     """The commonest cause first, and each trial with the reason that belongs to that cause."""
     groups = defaultdict(list)
     for trial in trials:

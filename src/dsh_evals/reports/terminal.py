@@ -6,7 +6,7 @@ from textwrap import indent
 from rich.cells import cell_len
 
 from ..text import printable
-from .outline import Block, Command, Heading, Items, Paragraph, Table
+from .outline import Block, CommandLine, Heading, Items, Paragraph, Table
 
 
 def plain_text(blocks: Sequence[Block]) -> str:
@@ -33,4 +33,4 @@ def _lines(block: Block) -> Iterator[str]:
             # The bar keeps an agent's line from passing for one of ours, or for a CI command.
             yield from (indent(d, "    | ", lambda _: True).replace("|", "-", 1) for d in details)
     else:
-        yield f"  {block.text}" if isinstance(block, Command) else block.text
+        yield f"  {block.text}" if isinstance(block, CommandLine) else block.text

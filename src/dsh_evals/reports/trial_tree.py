@@ -9,7 +9,6 @@ from dsh_assertions import Session, Step, ToolCall, Trace
 from dsh_assertions.check import shorten
 from dsh_provider.changes import Changes
 
-from ..progress import trial_name
 from ..store import TrialRecord, TrialResult
 
 _SHOWN_ARGUMENTS = 600
@@ -45,31 +44,31 @@ def trial_tree(record: TrialRecord, result: TrialResult) -> Node:
         _verdicts(result),
     ]
     headline = ", ".join(filter(None, [result.status.upper(), *facts]))
-    return Node(f"{trial_name(record.key)}: {headline}", children=[part for part in parts if part])
+    return Node(f"{record.key.title}: {headline}", children=[part for part in parts if part])
 
 
 def _turns(trace: Trace, session: Session) -> Iterator[Node]:
-    unplaced = trace.children(session)
+    starters = [(session.call_that_started(child.id), child) for child in trace.children(session)]
     for number, turn in enumerate(session.turns, 1):
         parts = [Node(message.source, message.text) for message in turn.inputs]
-        parts += [node for step in turn.steps for node in _step(trace, step, unplaced)]
+        parts += [node for step in turn.steps for node in _step(trace, step, starters)]
         parts += [Node(f"error {turn.error.code}", turn.error.message)] if turn.error else []
         yield Node(f"turn {number} ({turn.outcome})", children=parts)
-    yield from (_subagent(trace, child) for child in unplaced)
+    yield from (_subagent(trace, child) for call, child in starters if call is None)
     yield from (Node("hook", text) for text in session.hooks)
 
 
-def _step(trace: Trace, step: Step, unplaced: list[Session]) -> Iterator[Node]:
+def _step(
+    trace: Trace, step: Step, starters: list[tuple[ToolCall | None, Session]]
+) -> Iterator[Node]:
     yield from (
         Node(f"failed request {error.code}", error.message) for error in step.failed_attempts
     )
     if step.text:
         yield Node("says" if step.calls else "answer", step.text)
     for call in step.calls:
-        started = [child for child in unplaced if call.result and child.id in call.result.text]
-        unplaced[:] = [child for child in unplaced if child not in started]
         arguments = shorten(json.dumps(call.arguments, ensure_ascii=False), _SHOWN_ARGUMENTS)
-        subagents = [_subagent(trace, child) for child in started]
+        subagents = [_subagent(trace, child) for starter, child in starters if starter is call]
         yield Node(f"call {call.name}", arguments, [_result(call), *subagents])
 
 

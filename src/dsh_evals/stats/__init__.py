@@ -5,7 +5,7 @@ passed. Trials of one case are not independent, so the case is the unit througho
 is undefined is None, never 0.
 """
 
-from dsh_evals.stats.paired import Paired, Verdict, compare
+from dsh_evals.stats.paired import Direction, Paired, compare
 from dsh_evals.stats.rates import (
     Interval,
     Outcomes,
@@ -19,12 +19,12 @@ from dsh_evals.stats.rates import (
 from dsh_evals.stats.regression import Regression, check_regression
 
 __all__ = [
+    "Direction",
     "Interval",
     "Outcomes",
     "Paired",
     "Rates",
     "Regression",
-    "Verdict",
     "check_regression",
     "clustered_standard_error",
     "compare",

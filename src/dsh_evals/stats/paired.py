@@ -10,7 +10,7 @@ from typing import Literal
 
 from dsh_evals.stats.rates import ALPHA, Interval, Outcomes
 
-Verdict = Literal["better", "worse", "undecided"]
+Direction = Literal["better", "worse", "undecided"]
 Pair = tuple[Sequence[bool], Sequence[bool]]
 
 _GRID_POINTS = 2**16
@@ -28,7 +28,7 @@ class Paired:
     test: str
     won: list[str]
     lost: list[str]
-    verdict: Verdict
+    verdict: Direction
 
 
 def compare(before: Outcomes, after: Outcomes) -> Paired:
@@ -56,7 +56,7 @@ def compare(before: Outcomes, after: Outcomes) -> Paired:
         if any(len(old) != len(new) for old, new in pairs.values()):
             p_value = max(p_value, _shuffle_trials(list(pairs.values()), float(total)))
 
-    verdict: Verdict = "undecided" if p_value > ALPHA else "better" if total > 0 else "worse"
+    verdict: Direction = "undecided" if p_value > ALPHA else "better" if total > 0 else "worse"
     interval = _interval([float(change) for change in changes.values()])
     return Paired(
         cases=len(pairs),
@@ -153,7 +153,7 @@ def _interval(changes: Sequence[float]) -> Interval:
     return (max(-1.0, centre - margin), min(1.0, centre + margin))
 
 
-def _agree_with(verdict: Verdict, interval: Interval) -> Interval:
+def _agree_with(verdict: Direction, interval: Interval) -> Interval:
     """Move an end to zero where the approximate interval and the exact test differ on the sign."""
     low, high = interval
     if verdict == "better":

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -89,8 +88,7 @@ class RunFolder:
         self.write(self._name(record.key), record.model_dump_json())
 
     def copy_trial(self, key: TrialKey, source: "RunFolder") -> None:
-        (self.path / "trials").mkdir(exist_ok=True)
-        shutil.copyfile(source.path / self._name(key), self.path / self._name(key))
+        self.write(self._name(key), (source.path / self._name(key)).read_text(encoding="utf-8"))
 
     def write(self, name: str, text: str) -> None:
         with self.writing(name) as file:

@@ -11,7 +11,7 @@ from dsh_assertions.trace import Record
 from dsh_provider import Attempt
 
 FORMAT_VERSION = 1
-NOT_GRADED = "NOT_GRADED"
+_NOT_GRADED = "NOT_GRADED"
 
 Status = Literal["pass", "fail", "error"]
 
@@ -24,6 +24,10 @@ class TrialKey(NamedTuple):
     case_id: str
     candidate: str
     repeat: int
+
+    @property
+    def title(self) -> str:
+        return f"{self.case_id} [{self.candidate}]{f' #{self.repeat + 1}' if self.repeat else ''}"
 
 
 class Request(Record):
@@ -149,6 +153,13 @@ class TrialResult(_OfTrial):
     retried: bool = False
     trace_id: str = ""
 
+    @property
+    def awaits_grade(self) -> bool:
+        return self.causes == [_NOT_GRADED]
+
+    def undecide(self, rule: str, why: str) -> None:
+        self.causes, self.reasons = [rule], [f"{rule}: undecided: {why}"]
+
     @classmethod
     def ungraded(cls, record: TrialRecord, category: str | None, why: str) -> "TrialResult":
         """An error, until a grade replaces it. `why` is for a trial with no error of its own."""
@@ -162,7 +173,7 @@ class TrialResult(_OfTrial):
         elif undecided:
             causes, reasons = [rule.metric for rule in undecided], list(map(str, undecided))
         else:
-            causes, reasons = [NOT_GRADED], [f"not graded: {why}"]
+            causes, reasons = [_NOT_GRADED], [f"not graded: {why}"]
         warnings = [*attempt.warnings, *(w for v in attempt.verdicts for w in v.warnings)]
         return cls(
             **record.model_dump(include={*_OfTrial.model_fields, "trace_id", "cost"}),

@@ -112,7 +112,9 @@ def shorten(text: str, limit: int = _SHOWN_CHARACTERS) -> str:
 
 def listing(items: list[str], empty: str = "none") -> str:
     more = f" and {len(items) - _SHOWN_ITEMS} more" if len(items) > _SHOWN_ITEMS else ""
-    return ", ".join(items[:_SHOWN_ITEMS]) + more if items else empty
+    # A file name that is not UTF-8 arrives with surrogates, which could not be stored.
+    shown = ", ".join(items[:_SHOWN_ITEMS]).encode(errors="replace").decode()
+    return shown + more if items else empty
 
 
 def describe(call: ToolCall) -> str:

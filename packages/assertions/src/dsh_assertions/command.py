@@ -18,7 +18,7 @@ class Command(Check):
     type: ClassVar[str] = "command"
     needs_workspace: ClassVar[bool] = True
 
-    run: Text
+    run: Text = Field(pattern=r"^[^\x00]*$")
     exit_code: int = Field(0, strict=True)
     output_contains: Texts = []
     seconds: float = Field(120, gt=0, le=86_400)

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from .check import Check, Config, Rule, Texts, Verdict, describe, listing, shorten
 from .matching import name_matches
+from .offered import review_names
 from .trace import Session, Trace, Turn
 from .workspace import Workspace
 
@@ -51,6 +52,8 @@ class ExecutionHealth(Check):
         failed = [
             f"{describe(call)} failed: {shorten(r.text)}" for call, r in results if r.is_error
         ]
+        if failed and (misspelt := review_names(self.allow_tool_errors, trace)[0]):
+            return None, f"in allowToolErrors, {listing(misspelt)}"
         if failed:
             return False, listing(failed)
         if unknown := [call.name for call, result in results if result.is_error is None]:

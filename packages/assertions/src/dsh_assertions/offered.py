@@ -1,6 +1,7 @@
-"""Finds rules that can never fire because they name a tool the agent does not have."""
+"""Finds rules that can never fire because they name a tool or an argument that does not exist."""
 
 import re
+from collections.abc import Iterable
 
 from .matching import name_matches, spellings
 from .trace import Trace
@@ -30,6 +31,24 @@ def review_names(names: list[str], trace: Trace) -> tuple[list[str], list[str]]:
         else:
             absent.append(f"{problem}, so a rule about it may never fire")
     return misspelt, absent
+
+
+def review_arguments(name: str, arguments: Iterable[str], trace: Trace) -> list[str]:
+    """Describe the arguments that no tool of this name declares, and no call of it has."""
+    declared = {
+        parameter
+        for session in trace.sessions
+        for tool, parameters in session.parameters.items()
+        if name_matches(name, tool)
+        for parameter in parameters
+    }
+    calls = [call.arguments for call in trace.calls() if name_matches(name, call.name)]
+    used = {argument for call in calls if isinstance(call, dict) for argument in call}
+    return [
+        f"{name} has no argument named {argument}; it takes {', '.join(sorted(declared))}"
+        for argument in arguments
+        if declared and argument not in declared | used
+    ]
 
 
 def _respelt(name: str, offered: set[str]) -> str | None:

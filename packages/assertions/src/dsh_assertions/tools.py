@@ -8,7 +8,7 @@ from pydantic import Field, JsonValue, model_validator
 
 from .check import Check, Config, Regex, Rule, Text, Texts, Verdict, describe, listing
 from .matching import all_of, any_of, holds, name_matches, searches
-from .offered import review_names
+from .offered import review_arguments, review_names
 from .trace import Scope, Session, ToolCall, Trace
 from .workspace import Workspace
 
@@ -78,6 +78,8 @@ class ToolBehavior(Check):
                 passed, reason = None, f"{reason}, but {gap}"
             rules.append(Rule(metric=f"dsh.tool.{self.scope}.{name}", passed=passed, reason=reason))
         misspelt, warnings = review_names(self._names(), trace)
+        for pattern in (*self.arguments, *self.forbidden_arguments):
+            misspelt += review_arguments(pattern.name, [*pattern.contains, *pattern.matches], trace)
         metric = f"dsh.tool.{self.scope}.offered"
         rules += [Rule(metric=metric, passed=None, reason=reason) for reason in misspelt]
         return Verdict(rules=rules, warnings=warnings)

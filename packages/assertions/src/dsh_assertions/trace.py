@@ -6,6 +6,7 @@ with the tool calls it asked for. `None` always means that the source could not 
 seconds since the Unix epoch.
 """
 
+import re
 from collections.abc import Iterable
 from typing import Literal
 
@@ -107,6 +108,8 @@ class Session(Record):
     turns: list[Turn] = []
     tools: list[str] | None = None
     """The tools that the model was offered."""
+    parameters: dict[str, list[str]] = {}
+    """The argument names that each of those tools declares."""
     status: str | None = None
     """For a subagent: "ok", "error", or "running" if it never ended."""
     stop_reason: str | None = None
@@ -128,6 +131,11 @@ class Session(Record):
     @property
     def answer(self) -> str:
         return next((step.text for step in reversed(self.steps) if step.replied), "")
+
+    def call_that_started(self, child_id: str) -> ToolCall | None:
+        """The first call whose result names the subagent."""
+        named = re.compile(rf"(?<![\w-]){re.escape(child_id)}(?![\w-])")
+        return next((c for c in self.calls if c.result and named.search(c.result.text)), None)
 
 
 class Trace(Record):

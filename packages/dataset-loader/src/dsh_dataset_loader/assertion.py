@@ -9,20 +9,16 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from . import assertion_types as types
 from .faults import Key, nearest
-from .fields import AnyText, Strict, folder_of, not_boolean
+from .fields import AnyText, Provider, RubricPrompt, Script, Strict, folder_of, not_boolean
 from .files import (
     existing_folder,
     file_content,
     file_text,
-    load_provider,
     load_references,
-    load_rubric_prompt,
     map_texts,
     script_path,
 )
 from .scalars import as_typed
-
-__all__ = ["Assertion", "load_references", "script_path", "value_problem"]
 
 _OLDER_SPELLING = re.compile(r"file://(?:.*[/\\])?assertions\.js:(\w+)\s*")
 _PYTHON_ONLY = re.compile(r"\A\(\?[aimsux]+\)|(?<!\\)\(\?P<")
@@ -38,10 +34,10 @@ class Assertion(Strict):
     threshold: float | None = None
     weight: float | None = Field(None, ge=0)
     metric: AnyText | None = None
-    provider: Any = None
-    rubric_prompt: Any = None
-    transform: str | None = None
-    context_transform: str | None = None
+    provider: Provider = None
+    rubric_prompt: RubricPrompt = None
+    transform: Script = None
+    context_transform: Script = None
     normalize_unicode: bool | Literal["NFC", "NFD", "NFKC", "NFKD"] | None = None
     members: list["Assertion"] | None = Field(None, alias="assert")
     """The assertions of an `assert-set`."""
@@ -115,21 +111,6 @@ class Assertion(Strict):
         if problem := value_problem(kind, value):
             raise ValueError(problem)
         return value
-
-    @field_validator("transform", "context_transform")
-    @classmethod
-    def _files(cls, value: Any, info: ValidationInfo) -> Any:
-        return load_references(value, folder_of(info))
-
-    @field_validator("rubric_prompt")
-    @classmethod
-    def _rubric_prompt(cls, value: Any, info: ValidationInfo) -> Any:
-        return load_rubric_prompt(value, folder_of(info))
-
-    @field_validator("provider")
-    @classmethod
-    def _provider(cls, value: Any, info: ValidationInfo) -> Any:
-        return load_provider(value, folder_of(info))
 
     @field_validator("config")
     @classmethod

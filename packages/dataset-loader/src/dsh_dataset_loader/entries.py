@@ -13,6 +13,9 @@ from .fields import (
     Folder,
     Label,
     MayBeEmpty,
+    Provider,
+    RubricPrompt,
+    Script,
     Section,
     Strict,
     TextOrFile,
@@ -20,7 +23,7 @@ from .fields import (
     folder_of,
     not_boolean,
 )
-from .files import file_text, load_provider, load_references, load_rubric_prompt, map_texts
+from .files import file_text, map_texts
 from .reference import Reply
 from .scalars import as_typed
 
@@ -69,32 +72,17 @@ class Metadata(Section):
 class Options(Section):
     """promptfoo's options for one test."""
 
-    provider: Any = None
-    rubric_prompt: Any = None
+    provider: Provider = None
+    rubric_prompt: RubricPrompt = None
     factuality: dict[str, float] | None = None
-    transform: str | None = None
-    postprocess: str | None = None
+    transform: Script = None
+    postprocess: Script = None
     prefix: TextOrFile = ""
     suffix: TextOrFile = ""
     run_serially: bool = False
     disable_var_expansion: bool | None = None
     disable_conversation_var: bool | None = None
     disable_default_asserts: bool | None = None
-
-    @field_validator("transform", "postprocess")
-    @classmethod
-    def _files(cls, value: Any, info: ValidationInfo) -> Any:
-        return load_references(value, folder_of(info))
-
-    @field_validator("rubric_prompt")
-    @classmethod
-    def _rubric_prompt(cls, value: Any, info: ValidationInfo) -> Any:
-        return load_rubric_prompt(value, folder_of(info))
-
-    @field_validator("provider")
-    @classmethod
-    def _provider(cls, value: Any, info: ValidationInfo) -> Any:
-        return load_provider(value, folder_of(info))
 
 
 def _not_blank(text: str) -> str:

@@ -1,5 +1,6 @@
 """Field types that the dataset's models share."""
 
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Annotated, Any
 
@@ -14,7 +15,14 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from .files import existing_folder, file_text, locate
+from .files import (
+    existing_folder,
+    file_text,
+    load_provider,
+    load_references,
+    load_rubric_prompt,
+    locate,
+)
 from .scalars import as_typed
 
 _MAX_NAME, _MAX_PATH = 255, 1024
@@ -102,3 +110,12 @@ Folder = Annotated[Path, BeforeValidator(_folder)]
 File = Annotated[Path, BeforeValidator(_file)]
 WorkspacePath = Annotated[str, AfterValidator(inside_workspace)]
 MayBeEmpty = BeforeValidator(_listed)
+
+
+def _loaded_by(load: Callable[[Any, Path], Any]) -> AfterValidator:
+    return AfterValidator(lambda value, info: load(value, folder_of(info)))
+
+
+Script = Annotated[str | None, _loaded_by(load_references)]
+RubricPrompt = Annotated[Any, _loaded_by(load_rubric_prompt)]
+Provider = Annotated[Any, _loaded_by(load_provider)]

@@ -10,10 +10,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .assertion import Assertion, script_path
+from .assertion import Assertion
 from .case import Case
 from .faults import suggest
 from .fields import Strict
+from .files import script_path
 from .loader import load_datasets
 
 # What promptfoo would read as a template, a reference to load, or a newline to drop.

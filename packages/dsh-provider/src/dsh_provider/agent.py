@@ -15,11 +15,11 @@ from .environment import (
     fill_references,
     real_keys,
     references,
+    secrets_in,
     without_keys,
 )
 from .errors import SetupError
 from .home import find_home, stored_credentials
-from .masking import is_secret_name
 
 DEEPSEEK = "deepseek-official"
 
@@ -62,7 +62,7 @@ class Agent:
             raise SetupError(f"{names.name_env} is empty; set it in .env to the model's name")
         endpoint = _endpoint(candidate, variables, url, key) if url else None
         home = find_home(candidate.dsh_home, variables)
-        secrets = [key, *_header_secrets(candidate, variables)]
+        secrets = [key, *secrets_in(names.headers, variables)]
         secrets += stored_credentials(home) if home else []
         return cls(candidate, variables, endpoint, model or None, home, real_keys(secrets))
 
@@ -117,17 +117,3 @@ def _endpoint(candidate: Candidate, variables: Mapping[str, str], url: str, key:
             raise SetupError(f"model.headers refers to {name}, which is empty; set it in .env")
     headers = {name: fill_references(value, variables) for name, value in names.headers.items()}
     return Endpoint(url, key, headers)
-
-
-def _header_secrets(candidate: Candidate, variables: Mapping[str, str]) -> list[str]:
-    secrets = []
-    for header, value in candidate.model.headers.items():
-        named = references(value)
-        secrets += [
-            variables.get(name, "")
-            for name in named
-            if is_secret_name(name) or is_secret_name(header)
-        ]
-        if is_secret_name(header) and not named:
-            secrets.append(value.rpartition(" ")[2])
-    return secrets

@@ -3,7 +3,14 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, JsonValue, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    ValidationInfo,
+    field_validator,
+)
 
 from dsh_assertions.check import Config, Text
 
@@ -24,7 +31,15 @@ def _folder(path: Path) -> Path:
 
 _Existing = Annotated[Path, AfterValidator(_relative_to_file)]
 _Folder = Annotated[_Existing, AfterValidator(_folder)]
-_Positive = Annotated[int, Field(gt=0)]
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it must be a number")
+    return value
+
+
+_Positive = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
 
 
 class Model(Config):

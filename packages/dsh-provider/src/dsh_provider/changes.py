@@ -11,8 +11,8 @@ from typing import Literal
 from dsh_assertions.files import is_byproduct
 from dsh_assertions.trace import Record
 
-from .baseline import Baseline
 from .masking import Masker
+from .snapshot import Snapshot
 from .tree import Entry, Listing, clear_the_way, remove
 
 MAX_FILE_BYTES = 2**20
@@ -65,11 +65,11 @@ class Changes(Record):
 def record_changes(
     root: Path,
     paths: Iterable[str],
-    baseline: Baseline,
+    snapshot: Snapshot,
     after: Listing,
     masker: Masker,
 ) -> Changes:
-    before = baseline.entries
+    before = snapshot.entries
     ordered = sorted(paths, key=lambda path: (is_byproduct(path), path))
     budget = MAX_TOTAL_BYTES
     entries = []
@@ -94,7 +94,7 @@ def record_changes(
             change.lossy = "its name is not valid text"
         readable = change.text is not None or entry is None
         if change.kind == "file" and readable and budget > 0 and not is_byproduct(path):
-            change.diff = _diff(change, masker.text(_old_text(baseline.original(path))))
+            change.diff = _diff(change, masker.text(_old_text(snapshot.original(path))))
             budget -= len(change.diff)
         entries.append(change)
     return Changes(entries=entries, complete=len(ordered) <= MAX_PATHS)

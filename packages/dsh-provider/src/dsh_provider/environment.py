@@ -3,19 +3,21 @@
 import io
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from dotenv import dotenv_values
 from dotenv.parser import parse_stream
 
 from .errors import SetupError
+from .masking import is_secret_name
 
 KEY_VARIABLES = ("CANDIDATE_API_KEY", "JUDGE_API_KEY", "DEEPSEEK_API_KEY")
 
 _REFERENCE = re.compile(r"\{\{\s*env\.(\w+)\s*\}\}")
 _PLACEHOLDER = re.compile(
-    r"(?i).{0,5}|[a-z]{1,11}|lm-studio|x+|(sk-)?(your|no|not|dummy|placeholder)[-_][-_a-z]*"
+    r"(?i).{0,5}|x+|ollama|lm-?studio|localhost|unused|anything|whatever|changeme|secret|password"
+    r"|api-?key|example|(sk-)?(your|no|not|dummy|placeholder)([-_][-_a-z]*|key|needed|required)?"
 )
 
 
@@ -67,6 +69,22 @@ def references(text: str) -> list[str]:
 
 def fill_references(text: str, variables: Mapping[str, str]) -> str:
     return _REFERENCE.sub(lambda found: variables.get(found[1], "").strip(), text)
+
+
+def secrets_in(settings: object, variables: Mapping[str, str], name: str = "") -> Iterator[str]:
+    """What stands under a secret's name in `settings`, or comes from a variable with one."""
+    if isinstance(settings, list):
+        for item in settings:
+            yield from secrets_in(item, variables)
+    elif isinstance(settings, dict):
+        for key, item in settings.items():
+            yield from secrets_in(item, variables, key)
+    elif isinstance(settings, str):
+        named = [settings] if name == "apiKeyEnvar" else references(settings)
+        secret = name == "apiKeyEnvar" or is_secret_name(name)
+        yield from (variables.get(each, "") for each in named if secret or is_secret_name(each))
+        if secret and not named:
+            yield settings.rpartition(" ")[2]
 
 
 def bypass_proxy_on_loopback(variables: Mapping[str, str]) -> dict[str, str]:

@@ -173,7 +173,10 @@ class EventReader:
             session.turns[-1].inputs.append(Message(text=_text(data, "\n"), source=source))
 
     def _header(self, session: Session, data: _Data, time: float) -> None:
-        _offer(session, [_typed(tool["name"], str) for tool in data["header"].get("tools", [])])
+        for tool in data["header"].get("tools", []):
+            names = tool.get("parameters", {}).get("properties", {})
+            session.parameters[_typed(tool["name"], str)] = [_valid(name) for name in names]
+        session.tools = list(session.parameters)
 
     def _reply(self, session: Session, data: _Data, time: float) -> None:
         step = _current_step(session)
@@ -264,10 +267,6 @@ def _in_mid_turn(session: Session) -> bool:
 
 def _current_step(session: Session) -> Step:
     return session.turns[-1].steps[-1]
-
-
-def _offer(session: Session, tools: list[str]) -> None:
-    session.tools = list(dict.fromkeys([*(session.tools or []), *tools]))
 
 
 def _typed(value: object, kind: type[_T]) -> _T:

@@ -15,7 +15,7 @@ from typing import Any
 
 import yaml
 
-from dsh_assertions import CHECKS, Check
+from dsh_assertions import CHECKS, Check, ExecutionHealth
 
 from .agent import Agent
 from .candidate import Candidate
@@ -30,6 +30,16 @@ _PROMPTFOOS_OWN = {"basePath", "pythonExecutable", "timeout", "workers"}
 _Json = Mapping[str, Any]
 
 
+class _Loader(yaml.SafeLoader):
+    """Reads `reasoningEffort: off` as text, as YAML 1.2 does."""
+
+
+_Loader.add_constructor(
+    "tag:yaml.org,2002:bool",
+    lambda _, node: {"true": True, "false": False}.get(node.value.lower(), node.value),
+)
+
+
 def call_api(prompt: str, options: _Json, context: _Json) -> dict[str, Any]:
     test = context.get("test") or {}
     try:
@@ -39,6 +49,9 @@ def call_api(prompt: str, options: _Json, context: _Json) -> dict[str, Any]:
         attempt = slot.run(agent, Task.model_validate({**details, "prompt": prompt}), checks)
     except (ValueError, OSError, yaml.YAMLError) as error:
         return {"error": str(error)}
+    for check, verdict in zip(checks, attempt.verdicts, strict=False):
+        if isinstance(check, ExecutionHealth):
+            verdict.rules += attempt.guards  # There is no other assertion to carry them.
     verdicts = zip(checks, attempt.verdicts, strict=False)
     response = {
         "output": attempt.answer,
@@ -63,7 +76,7 @@ def _open(config: str) -> tuple[Agent, Slot]:
     settings = {name: value for name, value in settings.items() if name not in _PROMPTFOOS_OWN}
     if file := settings.pop("candidateConfig", None):
         folder = (base / file).parent
-        settings = {**(yaml.safe_load((base / file).read_bytes()) or {}), **settings}
+        settings = {**(yaml.load((base / file).read_bytes(), _Loader) or {}), **settings}
     candidate = Candidate.model_validate(settings, context={"folder": folder})
     variables = load_environment(base / ".env")
     agent = Agent.resolve(candidate, variables)

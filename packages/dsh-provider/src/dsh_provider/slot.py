@@ -9,13 +9,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from dsh_assertions import Check, Command, ModelError, Rule, Trace, Verdict, Workspace, peeked
+from dsh_assertions import Check, ModelError, Rule, Trace, Verdict, Workspace, peeked
 from dsh_assertions.check import shorten
 from dsh_assertions.registry import in_running_order
 
 from .agent import Agent
 from .attempt import Attempt, redact
-from .baseline import Baseline
 from .candidate import EvalData
 from .conversation import Conversation
 from .errors import SetupError, TrialError
@@ -25,6 +24,7 @@ from .home import forget_long_results, forget_sessions
 from .lab import Lab
 from .processes import OWNER
 from .runtime import CRASH, Runtime
+from .snapshot import Snapshot
 from .stage import HookRun, Stage
 from .stored_workspace import StoredWorkspace
 from .task import Task
@@ -56,7 +56,7 @@ class Slot:
 
     def run(self, agent: Agent, task: Task, checks: Sequence[Check] = ()) -> Attempt:
         """One trial, masked for storage. Raises `StoppedError` when the lab is told to stop."""
-        if agent.candidate.in_place and _brings_files(task, checks):
+        if agent.candidate.in_place and task.brings_files(checks):
             raise SetupError("the task brings workspace files, which `inPlace` cannot take")
         self.lab.admit(agent)
         attempt = self._attempt(agent, task, checks)
@@ -140,10 +140,10 @@ class Slot:
             if spec.setup:
                 stage.run_hook("setup", spec.setup, lab.stopping)
             if in_place:
-                stage.baseline = Baseline(scan())
+                stage.snapshot = Snapshot(scan())
             else:
                 entries = scan() if spec.setup or spec.files else folder.pristine
-                stage.baseline = Baseline.of_copy(folder, entries, self._folder / "before")
+                stage.snapshot = Snapshot.of_copy(folder, entries, self._folder / "before")
             yield stage
         except BaseException:
             with suppress(TrialError):  # The first cause is the one to report.
@@ -214,11 +214,6 @@ class Slot:
         if self._runtime:
             self._runtime.close(gently=gently)
             self._runtime = None
-
-
-def _brings_files(task: Task, checks: Sequence[Check]) -> bool:
-    overlays = any(isinstance(check, Command) and check.overlay for check in checks)
-    return bool(task.workspace.source or task.workspace.files or overlays)
 
 
 def _evaluate(checks: Sequence[Check], trace: Trace, workspace: Workspace) -> list[Verdict]:

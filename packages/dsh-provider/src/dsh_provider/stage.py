@@ -11,13 +11,13 @@ from dsh_assertions import CommandOutcome, Rule, UnknownError
 from dsh_assertions.check import shorten
 from dsh_assertions.trace import Record
 
-from .baseline import Baseline
 from .changes import Changes, record_changes
 from .errors import TrialError
 from .fixture import Fixture
 from .masking import Masker
 from .processes import OWNER, end_all
 from .shell import run_shell
+from .snapshot import Snapshot
 from .tree import Listing, clear_the_way, copy_entry
 
 HOOK_SECONDS = 600
@@ -42,7 +42,7 @@ class Stage:
     stop: threading.Event
     load_fixture: Callable[[Path], Fixture]
     hooks: list[HookRun]
-    baseline: Baseline = field(default_factory=lambda: Baseline({}))
+    snapshot: Snapshot = field(default_factory=lambda: Snapshot({}))
     _after: Listing = field(default_factory=dict)
     _differences: list[str] = field(default_factory=list)
     _unlisted: list[str] = field(default_factory=list)
@@ -82,7 +82,7 @@ class Stage:
 
     def note_end(self) -> None:
         self._after = self.scan(self._unlisted)
-        self._differences = self.baseline.differences(self.root, self._after)
+        self._differences = self.snapshot.differences(self.root, self._after)
 
     def guards(self) -> list[Rule]:
         """No check can be trusted on files that cannot be listed, and the agent made them so."""
@@ -92,13 +92,13 @@ class Stage:
         return [Rule(metric="dsh.limits.workspace", passed=False, reason=reason)]
 
     def record(self, masker: Masker) -> Changes:
-        return record_changes(self.root, self._differences, self.baseline, self._after, masker)
+        return record_changes(self.root, self._differences, self.snapshot, self._after, masker)
 
     def paths(self) -> Collection[str]:
         return self._after.keys()
 
     def changed(self) -> Collection[str]:
-        sides = (self.baseline.entries, self._after)
+        sides = (self.snapshot.entries, self._after)
         return [
             path
             for path in self._differences

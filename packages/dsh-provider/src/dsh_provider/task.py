@@ -1,9 +1,11 @@
 """What one trial asks of the agent."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import Field
 
+from dsh_assertions import Check, Command
 from dsh_assertions.check import Config
 
 
@@ -31,3 +33,8 @@ class Task(Config):
         """A task that brings no folder of its own starts from the candidate's."""
         workspace = self.workspace.model_copy(update={"source": self.workspace.source or source})
         return self.model_copy(update={"workspace": workspace})
+
+    def brings_files(self, checks: Sequence[Check]) -> bool:
+        """Whether it or its checks would write into the workspace, which `inPlace` forbids."""
+        overlays = any(isinstance(check, Command) and check.overlay for check in checks)
+        return bool(self.workspace.source or self.workspace.files or overlays)

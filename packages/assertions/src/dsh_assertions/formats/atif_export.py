@@ -1,6 +1,5 @@
 """Writes a trace as ATIF v1.8, such that `from_atif` gives the same trace back."""
 
-import re
 from collections.abc import Iterator
 from datetime import datetime, timezone
 from typing import Any
@@ -77,7 +76,7 @@ def _steps(session: Session, subagents: list[_Json]) -> list[_Json]:
     unplaced = []
     for subagent in subagents:
         reference = {key: subagent[key] for key in ("trajectory_id", "session_id")}
-        if call := _spawner(session, subagent["session_id"]):
+        if call := session.call_that_started(subagent["session_id"]):
             spawned.setdefault(id(call), []).append(reference)
         else:
             unplaced.append(reference)
@@ -88,11 +87,6 @@ def _steps(session: Session, subagents: list[_Json]) -> list[_Json]:
         steps.append({"source": "system", "message": message, "observation": observation})
     # ATIF asks for at least one step.
     return steps or [{"source": "system", "message": "The session has no message."}]
-
-
-def _spawner(session: Session, child_id: str) -> ToolCall | None:
-    named = re.compile(rf"(?<![\w-]){re.escape(child_id)}(?![\w-])")
-    return next((c for c in session.calls if c.result and named.search(c.result.text)), None)
 
 
 def _turns(session: Session, spawned: _Spawned) -> Iterator[_Json]:

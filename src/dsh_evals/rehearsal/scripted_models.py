@@ -12,7 +12,7 @@ from .endpoint import ModelReply, ModelRequest, ScriptedEndpoint
 from .playback import Playback
 
 
-class Theatre(ScriptedEndpoint):
+class ScriptedModels(ScriptedEndpoint):
     def __init__(self) -> None:
         super().__init__(self._respond)
         self._playing: dict[str, Playback] = {}

@@ -10,7 +10,7 @@ from .tree import Listing, copy_entry, remove
 
 
 @dataclass(frozen=True)
-class Baseline:
+class Snapshot:
     """With no `fixture` and nothing `kept`, a file that was only touched counts as changed."""
 
     entries: Listing
@@ -18,7 +18,7 @@ class Baseline:
     kept: Mapping[str, Path] = field(default_factory=dict)
 
     @classmethod
-    def of_copy(cls, folder: WorkspaceFolder, entries: Listing, keep: Path) -> "Baseline":
+    def of_copy(cls, folder: WorkspaceFolder, entries: Listing, keep: Path) -> "Snapshot":
         """Sets aside in `keep` only the files that differ from the fixture."""
         remove(keep)
         keep.mkdir()
