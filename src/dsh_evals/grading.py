@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
@@ -16,6 +17,7 @@ from .judge import Judge
 from .masked_evidence import misled_by_masks
 from .promptfoo import rows
 from .promptfoo.cli import GradingError, Promptfoo, scratch
+from .promptfoo.evaluate import Evaluation
 from .promptfoo.install import ensure_installed
 from .promptfoo.spans import to_spans
 from .promptfoo.suite import Suite
@@ -28,11 +30,15 @@ _Results = dict[TrialKey, TrialResult]
 
 @dataclass(frozen=True)
 class Grader:
+    """A context manager, if `warm_up` is used."""
+
     promptfoo: Promptfoo
     masker: Masker
     judge: Judge | None = None
     options: PromptfooOptions = field(default_factory=PromptfooOptions)
     timeline: bool = False
+    _early: ExitStack = field(default_factory=ExitStack, init=False)
+    _started: list[Evaluation] = field(default_factory=list, init=False)
 
     @classmethod
     def set_up(
@@ -47,6 +53,21 @@ class Grader:
         return cls(
             promptfoo, Masker(secrets.all), judge, options or PromptfooOptions(), flags.timeline
         )
+
+    def __enter__(self) -> "Grader":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._early.close()
+
+    def warm_up(self) -> None:
+        """Let promptfoo load, which takes seconds, beside the last of the other work."""
+        # Setting up the history holds a lock, which no other run should wait a trial for.
+        if self.promptfoo.is_set_up and not self._started:
+            with suppress(GradingError):  # It is met again, and reported, when grading.
+                self._started.append(
+                    self._early.enter_context(Evaluation.start(self.promptfoo, keep=True))
+                )
 
     def grade(
         self,
@@ -84,12 +105,18 @@ class Grader:
         try:
             graded = self._evaluate(run, fill, stop, keep=not standing)
             for key in open_keys & graded.keys():
-                results[key] = rows.read_row(self.masker.verbatim(graded[key]), results[key])
+                results[key] = rows.read_row(graded[key], results[key])
             if standing:
                 self._replay(run, results, stop)
             self._forget(earlier, stop)
         except GradingError as error:
             warn(f"{error}\nThe trials are stored; `regrade` or --resume finishes the job.")
+            return [
+                results.get(record.key)
+                or standing.get(record.trace_id)
+                or self._before_grading(record, by_id[record.case_id])
+                for record in run.records()
+            ]
         return list(results.values())
 
     def publish(
@@ -157,9 +184,12 @@ class Grader:
     def _evaluate(
         self, run: RunFolder, fill: Callable[[Suite], None], stop: threading.Event, *, keep: bool
     ) -> dict[TrialKey, rows.Json]:
-        with scratch() as folder, Suite(folder, run.manifest, self.masker, self.judge) as suite:
-            fill(suite)
-            return suite.evaluate(self.promptfoo, self.options, stop, keep=keep)
+        with self._early if keep else ExitStack() as stack:
+            started = self._started.pop() if keep and self._started else None
+            evaluation = started or stack.enter_context(Evaluation.start(self.promptfoo, keep=keep))
+            with Suite(evaluation, run.manifest, self.masker, self.judge) as suite:
+                fill(suite)
+                return suite.evaluate(self.options, stop)
 
     def _forget(self, eval_ids: list[str], stop: threading.Event) -> None:
         for eval_id in eval_ids:

@@ -49,6 +49,7 @@ def run_trials(
     schedule: Schedule,
     lab: Lab,
     run: RunFolder,
+    near_the_end: Callable[[], None],
     before: Callable[[int, Trial], None] = lambda slot, trial: None,
 ) -> None:
     def serve(slot: Slot) -> None:
@@ -56,6 +57,8 @@ def run_trials(
         try:
             while not lab.stopping.is_set() and (trial := schedule.take(warm)):
                 before(slot.number, trial)
+                if trial is schedule.one_of_the_last:
+                    near_the_end()
                 progress.started(slot.number, trial.key)
                 record = _record(trial, slot)
                 run.save(record)

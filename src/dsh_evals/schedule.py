@@ -11,6 +11,7 @@ from .plan import PlannedCase
 from .store import TrialKey, TrialRecord
 
 _FIRST_FEW = 3
+_LAST_ROUNDS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +59,7 @@ class Schedule:
         self.total = len(trials)
         parallel = sum(not trial.serial for trial in trials)
         self.slots = min(jobs, len(trials), parallel + 1)
+        self.one_of_the_last = next(iter(trials[-_LAST_ROUNDS * self.slots :]), None)
         self.stopped_because: str | None = None
         self._pending = list(trials)
         self._serial_running = False

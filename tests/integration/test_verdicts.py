@@ -112,7 +112,7 @@ def run(shared_project):
             prompt="reuses ids",
         ),
         case("odd name", check("files", onlyChanged=[])),
-        case("bad regex", {"type": "regex", "value": "("}),
+        case("bad regex", {"type": "regex", "value": "(?#only in Python)"}),
         case("misspelt", check("toolBehavior", forbidden=["Bash"])),
         case("not offered", check("toolBehavior", forbidden=["launch_rocket"])),
     )

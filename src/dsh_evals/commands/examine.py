@@ -70,12 +70,13 @@ def examine(flags: Flags, task: str) -> Exit:
         with (
             Interrupts(lab.stopping, lab.aborting) as interrupts,
             _folder(earlier, flags, project, manifest) as run,
+            grader,
         ):
             done = resume.take_over(run, manifest) if earlier else resume.Done()
             trials = done.remaining(interleave(planned, agents, manifest.request.repeat))
             schedule = Schedule(trials, flags.jobs, flags.max_cost, done.cost, done.known_errors)
             say(f"Running {plural(len(trials), 'trial')} on {plural(schedule.slots, 'slot')}.")
-            run_trials(schedule, lab, run)
+            run_trials(schedule, lab, run, grader.warm_up)
             results = grader.grade(run, cases, interrupts.next, done.grades)
             findings = Findings.of(run.manifest, results, flags, baseline)
             if schedule.stopped_because:

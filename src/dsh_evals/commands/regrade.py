@@ -68,7 +68,9 @@ def regrade(flags: Flags) -> Exit:
         with (
             Interrupts(lab.stopping, lab.aborting) as interrupts,
             RunFolder.create(flags.out, project.runs, manifest) as run,
+            grader,
         ):
+            grader.warm_up()
 
             def carry_over(record: TrialRecord, slot: Slot) -> None:
                 case, candidate = planned[record.case_id], candidates[record.candidate]

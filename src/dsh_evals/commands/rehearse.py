@@ -54,11 +54,12 @@ def rehearse(flags: Flags) -> Exit:
             with (
                 Interrupts(lab.stopping, lab.aborting) as interrupts,
                 RunFolder.create(flags.out, project.runs, manifest) as run,
+                grader,
             ):
                 trials = interleave(planned, agents, 1)
                 schedule = Schedule(trials, flags.jobs)
                 say(f"Rehearsing {plural(len(cases), 'case')} in {plural(len(trials), 'trial')}.")
-                run_trials(schedule, lab, run, partial(_cue, models))
+                run_trials(schedule, lab, run, grader.warm_up, partial(_cue, models))
                 findings = Findings.of(manifest, grader.grade(run, cases, interrupts.next), flags)
                 findings.proofs = prove_all(cases, findings.results)
                 findings.notes += skipped_note(cases)

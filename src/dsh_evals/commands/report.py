@@ -39,7 +39,9 @@ def report(flags: Flags) -> Exit:
             say(f"Added {short_path(run.path)} to the history.")
         say(f"Serving http://127.0.0.1:{flags.port} to this machine only. Ctrl-C stops it.")
         arguments = ["view", "--port", str(flags.port), "--no" if flags.no_browser else "--yes"]
-        viewer = grader.promptfoo.start(arguments, Path(folder), {}, stdout=subprocess.DEVNULL)
+        viewer = grader.promptfoo.start(
+            arguments, Path(folder), {}, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL
+        )
         while viewer.poll() is None:
             if interrupts.first.wait(_POLL):
                 viewer.kill()

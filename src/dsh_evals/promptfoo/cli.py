@@ -7,7 +7,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -61,6 +61,22 @@ def scratch() -> Iterator[Path]:
 
 
 @dataclass(frozen=True)
+class Job:
+    process: "subprocess.Popen[bytes]"
+    log: Path
+
+    def finish(self, stop: threading.Event, given: bytes = b"") -> str:
+        """Returns what it printed. Its exit code says little: Ctrl-C, for one, gives 0."""
+        if pipe := self.process.stdin:
+            with suppress(BrokenPipeError), pipe:  # If it has died, its log says why.
+                pipe.write(given)
+        while self.process.poll() is None:
+            if stop.wait(_POLL):
+                raise GradingError("grading was interrupted")
+        return self.log.read_text(encoding="utf-8", errors="replace")
+
+
+@dataclass(frozen=True)
 class Promptfoo:
     installation: Installation
     variables: Mapping[str, str] = field(repr=False)
@@ -93,37 +109,38 @@ class Promptfoo:
             [*node, str(installation.entry_point), *arguments],
             cwd=folder,
             env=with_node_on_path(installation.node, environment),
-            stdin=subprocess.DEVNULL,
             start_new_session=True,
             **options,
         )
 
-    def run(
-        self,
-        arguments: Sequence[str],
-        folder: Path,
-        stop: threading.Event,
-        extra: Mapping[str, str] | None = None,
-    ) -> str:
-        """Returns what it printed. Its exit code says little: Ctrl-C, for one, gives 0."""
-        owner = f"promptfoo-{os.getpid()}-{folder.name}/"
-        log = folder / "promptfoo.log"
-        ready = self.history / f".dsh-evals-{PROMPTFOO_VERSION}"
+    @property
+    def is_set_up(self) -> bool:
+        return self._mark.exists() and (self.history / "promptfoo.db").exists()
+
+    @property
+    def _mark(self) -> Path:
+        return self.history / f".dsh-evals-{PROMPTFOO_VERSION}"
+
+    @contextmanager
+    def running(self, arguments: Sequence[str], folder: Path) -> Iterator["Job"]:
+        """Leaving the context ends the process and all that it started."""
+        owner, log = f"promptfoo-{os.getpid()}-{folder.name}/", folder / "promptfoo.log"
         with ExitStack() as stack:
-            if not (ready.exists() and (self.history / "promptfoo.db").exists()):
+            if not self.is_set_up:
                 # Two processes that both set up the database get in each other's way.
-                stack.enter_context(FileLock(f"{ready}.lock"))
+                stack.enter_context(FileLock(f"{self._mark}.lock"))
             output = stack.enter_context(log.open("wb"))
-            extra = {**(extra or {}), OWNER: owner}
-            process = self.start(arguments, folder, extra, stdout=output, stderr=output)
-            while process.poll() is None:
-                if stop.wait(_POLL):
-                    end_all(owner, process.pid)
-                    process.wait()
-                    raise GradingError("grading was interrupted")
-            end_all(owner)
-            ready.touch()
-        return log.read_text(encoding="utf-8", errors="replace")
+            pipes = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output}
+            process = stack.enter_context(self.start(arguments, folder, {OWNER: owner}, **pipes))
+            try:
+                yield Job(process, log)
+                self._mark.touch()
+            finally:
+                end_all(owner, process.pid if process.poll() is None else None)
+
+    def run(self, arguments: Sequence[str], folder: Path, stop: threading.Event) -> str:
+        with self.running(arguments, folder) as job:
+            return job.finish(stop)
 
     def evals_of(self, run_id: str) -> list[str]:
         """The evals in the history that show this run. The CLI cannot search by tag."""

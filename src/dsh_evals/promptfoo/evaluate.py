@@ -2,16 +2,20 @@
 
 import json
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from dsh_dataset_loader import Assertion
 from dsh_provider.masking import Masker
 
 from ..judge import Providers
-from .cli import GradingError, Promptfoo, scratch
+from .cli import GradingError, Job, Promptfoo, scratch
 from .install import JS
 from .rows import Json, error_of
 
+_OUTPUT = "output.json"
 _JSON_VERDICT = ("llm-rubric", "trajectory:goal-success")
 
 
@@ -32,36 +36,41 @@ class GradingModels:
         return {"id": f"file://{JS / 'judge.cjs'}", "config": config}
 
 
-def evaluate(
-    promptfoo: Promptfoo,
-    config: Json,
-    folder: Path,
-    models: GradingModels,
-    masker: Masker,
-    stop: threading.Event,
-    *,
-    keep: bool,
-) -> list[Json]:
-    """The rows of results. `keep` adds the eval to the history. Raises `GradingError`."""
-    output = folder / "output.json"
-    (folder / "suite.json").write_text(json.dumps(config))
-    judges = {
-        "library": str(promptfoo.installation.library),
-        "providers": models.providers,
-        "keys": [key for key in masker.keys if key in json.dumps(models.providers)],
-    }
-    arguments = ["eval", "--config", "suite.json", "--output", output.name, "--no-cache"]
-    arguments += [
-        "--no-table",
-        "--no-progress-bar",
-        "--no-share",
-        *([] if keep else ["--no-write"]),
-    ]
-    said = promptfoo.run(arguments, folder, stop, {"DSH_EVALS_JUDGES": json.dumps(judges)})
-    try:
-        return list(json.loads(output.read_bytes())["results"]["results"])
-    except (OSError, ValueError, LookupError):
-        raise GradingError(f"promptfoo broke: {masker.text(said.strip())[-1500:]}") from None
+@dataclass(frozen=True)
+class Evaluation:
+    """A `promptfoo eval` that has started, and waits for its config."""
+
+    folder: Path
+    job: Job
+    library: Path
+
+    @classmethod
+    @contextmanager
+    def start(cls, promptfoo: Promptfoo, *, keep: bool) -> Iterator["Evaluation"]:
+        """`keep` adds the eval to the history."""
+        arguments = ["eval", "--config", str(JS / "config.mjs"), "--output", _OUTPUT]
+        arguments += ["--no-cache", "--no-table", "--no-progress-bar", "--no-share"]
+        arguments += [] if keep else ["--no-write"]
+        with scratch() as folder, promptfoo.running(arguments, folder) as job:
+            yield cls(folder, job, promptfoo.installation.library)
+
+    def finish(
+        self, config: Json, models: GradingModels, masker: Masker, stop: threading.Event
+    ) -> list[Json]:
+        """The rows of results, with no key in them. Raises `GradingError`."""
+        judges = {
+            "library": str(self.library),
+            "providers": models.providers,
+            "keys": [key for key in masker.keys if key in json.dumps(models.providers)],
+        }
+        said = self.job.finish(stop, json.dumps({"config": config, "judges": judges}).encode())
+        try:
+            written = (self.folder / _OUTPUT).read_bytes()
+            rows = list(json.loads(written)["results"]["results"])
+        except (OSError, ValueError, LookupError):
+            raise GradingError(f"promptfoo broke: {masker.text(said.strip())[-1500:]}") from None
+        escaped = [json.dumps(key)[1:-1].encode() for key in masker.keys]
+        return list(masker.verbatim(rows)) if any(key in written for key in escaped) else rows
 
 
 def ask_judge(
@@ -72,6 +81,6 @@ def ask_judge(
     wrapped = models.wrap({"text": provider}, rubric)
     test = {"assert": [{"type": rubric.type, "value": rubric.value, "provider": wrapped}]}
     config = {"prompts": ["Hello there!"], "providers": ["echo"], "tests": [test]}
-    with scratch() as folder:
-        (row,) = evaluate(promptfoo, config, folder, models, masker, stop, keep=False)
+    with Evaluation.start(promptfoo, keep=False) as evaluation:
+        (row,) = evaluation.finish(config, models, masker, stop)
     return row["success"], error_of(row)

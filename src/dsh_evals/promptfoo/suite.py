@@ -18,8 +18,7 @@ from ..columns import PromptfooOptions
 from ..judge import Judge
 from ..rehearsal.proof import is_skipped
 from ..store import CaseInfo, Manifest, TrialKey
-from .cli import Promptfoo
-from .evaluate import GradingModels, evaluate
+from .evaluate import Evaluation, GradingModels
 from .install import JS
 from .rows import SKIPPED, Json, stored_check
 
@@ -31,9 +30,10 @@ class Suite:
     """A context manager. A row is one case and one repeat, with a cell for each candidate."""
 
     def __init__(
-        self, folder: Path, manifest: Manifest, masker: Masker, judge: Judge | None
+        self, evaluation: Evaluation, manifest: Manifest, masker: Masker, judge: Judge | None
     ) -> None:
-        self._folder, self._manifest, self._masker, self._judge = folder, manifest, masker, judge
+        self._evaluation, self._manifest = evaluation, manifest
+        self._masker, self._judge = masker, judge
         self._labels = [candidate.label for candidate in manifest.candidates]
         self._tests: list[Json] = []
         self._rows: list[tuple[str, int]] = []
@@ -41,7 +41,7 @@ class Suite:
         self._traced = False
         self._files = ExitStack()
         self._cells = {
-            label: self._files.enter_context((folder / f"{index}.jsonl").open("w", newline="\n"))
+            label: self._files.enter_context(self._file(index).open("w", newline="\n"))
             for index, label in enumerate(self._labels)
         }
 
@@ -103,22 +103,20 @@ class Suite:
             )
         return written
 
-    def evaluate(
-        self, promptfoo: Promptfoo, options: PromptfooOptions, stop: threading.Event, *, keep: bool
-    ) -> dict[TrialKey, Json]:
-        """`keep` adds the eval to promptfoo's history. Raises `GradingError`."""
+    def evaluate(self, options: PromptfooOptions, stop: threading.Event) -> dict[TrialKey, Json]:
+        """Raises `GradingError`."""
         self._files.close()
         if not self._tests:
             return {}
-        config = self._config(options)
-        results = evaluate(
-            promptfoo, config, self._folder, self._models, self._masker, stop, keep=keep
-        )
+        results = self._evaluation.finish(self._config(options), self._models, self._masker, stop)
         graded = {}
         for result in results:
             case_id, repeat = self._rows[result["testIdx"]]
             graded[TrialKey(case_id, self._labels[result["promptIdx"]], repeat)] = result
         return graded
+
+    def _file(self, column: int) -> Path:
+        return self._evaluation.folder / f"{column}.jsonl"
 
     def _config(self, options: PromptfooOptions) -> Json:
         manifest = self._manifest
@@ -139,7 +137,7 @@ class Suite:
                     "label": label,
                     "config": {
                         "id": _column_id(index),
-                        "file": str(self._folder / f"{index}.jsonl"),
+                        "file": str(self._file(index)),
                         "spansUrl": port and f"http://127.0.0.1:{port}/v1/traces",
                     },
                 }

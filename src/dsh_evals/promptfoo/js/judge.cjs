@@ -3,8 +3,8 @@
 // makes the row an error and not the agent's failure.
 const { pathToFileURL } = require("node:url");
 
-// Providers and their keys come through the environment, since promptfoo stores its config.
-const { library, providers, keys } = JSON.parse(process.env.DSH_EVALS_JUDGES);
+// Providers and their keys come beside the config, since promptfoo stores that.
+const { library, providers, keys } = globalThis.dshEvalsJudges;
 const loaded = new Map();
 
 function load(index, kind) {
