@@ -110,7 +110,7 @@ def simulation(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def real_model(session: nox.Session) -> None:
-    """`invoke e2e` against SmolLM2-135M-Instruct, served by transformers. Downloads both."""
+    """The tasks against SmolLM2-135M-Instruct, served by transformers. Downloads both."""
     install(session, "test", *EVERYTHING, "pip")
     # pip, so that a machine's own settings can choose a CPU build of torch.
     session.run(
