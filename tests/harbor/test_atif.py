@@ -1,6 +1,7 @@
 """ATIF as Harbor's own models define it. Needs the `harbor` package, and so Python 3.12."""
 
 import json
+from pathlib import Path
 
 import pytest
 from harbor.models import trajectories as atif
@@ -20,6 +21,8 @@ from dsh_assertions import (
     from_atif,
     to_atif,
 )
+from dsh_evals.commands.export import export
+from dsh_evals.flags import Flags
 
 OK = ToolResult(text="ok", is_error=False)
 USAGE = Usage(input=100, cached=60, output=5)
@@ -134,3 +137,11 @@ def test_a_trajectory_built_with_harbors_models_is_graded():
     assert (trace.root.turns[0].inputs[0].text, trace.answer) == ("Go.", "Done.")
     assert ToolBehavior(scope="tree", arguments=[read], forbidden=["bash"]).evaluate(trace).passed
     assert ExecutionHealth().evaluate(trace).metrics == {"dsh.health.pairedTools": 1}
+
+
+def test_the_export_of_a_stored_dsh_run_is_valid(tmp_path):
+    run = Path(__file__).parents[1] / "unit" / "stored" / "v1"
+    assert export(Flags(run=[run], out=tmp_path)) == 0
+    files = sorted(tmp_path.iterdir())
+    edits, _, _ = [atif.Trajectory.model_validate_json(file.read_bytes()) for file in files]
+    assert (edits.schema_version, len(edits.subagent_trajectories)) == ("ATIF-v1.8", 1)
