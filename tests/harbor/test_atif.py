@@ -21,7 +21,7 @@ from dsh_assertions import (
     from_atif,
     to_atif,
 )
-from dsh_evals.commands.export import export
+from dsh_evals.commands.export import export as export_run
 from dsh_evals.flags import Flags
 
 OK = ToolResult(text="ok", is_error=False)
@@ -141,7 +141,7 @@ def test_a_trajectory_built_with_harbors_models_is_graded():
 
 def test_the_export_of_a_stored_dsh_run_is_valid(tmp_path):
     run = Path(__file__).parents[1] / "unit" / "stored" / "v1"
-    assert export(Flags(run=[run], out=tmp_path)) == 0
+    assert export_run(Flags(run=[run], out=tmp_path)) == 0
     files = sorted(tmp_path.iterdir())
     edits, _, _ = [atif.Trajectory.model_validate_json(file.read_bytes()) for file in files]
     assert (edits.schema_version, len(edits.subagent_trajectories)) == ("ATIF-v1.8", 1)
