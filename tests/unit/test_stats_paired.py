@@ -84,7 +84,7 @@ def test_ten_thousand_cases_with_ragged_repeats_give_one_answer_in_any_order():
 trials = st.lists(st.booleans(), min_size=1, max_size=6)
 
 
-@settings(deadline=None, max_examples=60)
+@settings(max_examples=60)
 @given(st.lists(st.tuples(trials, trials), min_size=1, max_size=20))
 def test_interval_holds_the_difference_and_never_contradicts_the_verdict(pairs):
     before, after = ({str(i): pair[side] for i, pair in enumerate(pairs)} for side in (0, 1))

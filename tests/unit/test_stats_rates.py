@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -87,7 +87,6 @@ def test_nothing_graded_is_undefined_not_zero():
     assert pass_rates({}).pass_at_k == {}
 
 
-@settings(deadline=None)
 @given(st.dictionaries(st.text(), st.lists(st.booleans(), min_size=1), min_size=1))
 def test_interval_holds_the_rate_and_stays_in_range(outcomes):
     rates = pass_rates(outcomes)

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dsh_assertions import ExecutionHealth, Trace, Usage
+from dsh_provider import Attempt
 from dsh_provider.candidate import Limits
 from dsh_provider.conversation import Conversation
 from dsh_provider.errors import TrialError
@@ -37,7 +38,7 @@ def read(notifications):
     return reader
 
 
-def play(*batches, **limits):
+def play(*batches, keep_events=False, **limits):
     """Holds a conversation with a runtime that sends one batch for each request."""
     remaining = list(batches)
 
@@ -50,7 +51,7 @@ def play(*batches, **limits):
 
         yield say
 
-    talk = Conversation(Limits(**limits))
+    talk = Conversation(Limits(**limits), keep_events=keep_events)
     talk.hold(SimpleNamespace(session=session, require_plugins=lambda: None), ["Go."])
     return talk
 
@@ -205,6 +206,20 @@ def test_mutated_events_give_a_storable_trace_or_a_trial_error(name, data):
         Trace.model_validate_json(reader.trace.model_dump_json())
         outcome = "a trace"
     assert outcome in ("a trace", "UNKNOWN_EVENT")
+
+
+def test_half_a_surrogate_pair_in_any_text_can_be_stored():
+    notifications = recording("tools")
+    for holder, key in places(notifications):
+        if key == "text":
+            holder[key] += "\ud83d"
+    events(notifications, "user/message")[0]["data"]["source"]["kind"] = "\ud83d"
+    events(notifications, "tool/call")[0]["data"]["arguments"] = r'{"\ud83d": ["\ud83d"]}'
+    talk = play(notifications, keep_events=True)
+    stored = Attempt(trace=talk.reader.trace, raw_events=talk.events).model_dump_json()
+    attempt = Attempt.model_validate_json(stored)
+    assert attempt.answer.endswith("?")
+    assert attempt.trace.calls()[0].arguments == {"?": ["?"]}
 
 
 @QUICK

@@ -9,7 +9,7 @@ from deepseek_harness import Notification
 
 from .candidate import Limits
 from .errors import TrialError
-from .events import EventReader
+from .events import EventReader, storable
 from .runtime import Runtime
 
 
@@ -75,7 +75,8 @@ class Conversation:
 
     def _listen(self, notification: Notification) -> None:
         if self.events is not None:
-            self.events.append({"method": notification.method, "payload": notification.payload})
+            payload = storable(notification.payload)
+            self.events.append({"method": notification.method, "payload": payload})
         self.reader.feed(notification.method, notification.payload)
         if self.reader.steps > self._limits.steps:
             raise _LimitError("steps", f"{self._limits.steps:,} steps")

@@ -36,6 +36,7 @@ _SANDBOX_REMEDY = (
 )
 _SERVER_GONE = ("Error: Connection closed", "Error: Not connected")
 _MAX_ARGUMENT_DEPTH = 64
+_MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 
 
 class EventReader:
@@ -75,6 +76,7 @@ class EventReader:
         """Raises `TrialError` for a shape that is not recognised."""
         self.notifications += 1
         try:
+            payload = storable(payload)
             if method == "session.event":
                 self._event(self._sessions[payload["sessionId"]], payload["event"])
             elif method == "subagent.started":
@@ -83,7 +85,7 @@ class EventReader:
                 child = self._sessions[payload["childSessionId"]]
                 child.status = _typed(payload["status"], str)
                 child.stop_reason = _typed(payload["stopReason"], str)
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        except _MISSHAPEN as error:
             event = payload.get("event")
             kind = event.get("type") if isinstance(event, dict) else method
             message = f"DSH sent a {kind} event in an unknown shape ({error!r}); use the pinned DSH"
@@ -175,7 +177,7 @@ class EventReader:
     def _header(self, session: Session, data: _Data, time: float) -> None:
         for tool in data["header"].get("tools", []):
             names = tool.get("parameters", {}).get("properties", {})
-            session.parameters[_typed(tool["name"], str)] = [_valid(name) for name in names]
+            session.parameters[_typed(tool["name"], str)] = [_typed(name, str) for name in names]
         session.tools = list(session.parameters)
 
     def _reply(self, session: Session, data: _Data, time: float) -> None:
@@ -227,9 +229,7 @@ class EventReader:
     def _open(
         self, session: Session, key: tuple[Any, ...], name: str, arguments: str, time: float
     ) -> None:
-        call = ToolCall(
-            id=_valid(key[-1]), name=_valid(name), arguments=_parse(arguments), time=time
-        )
+        call = ToolCall(id=key[-1], name=name, arguments=_parse(arguments), time=time)
         _current_step(session).calls.append(call)
         self._unanswered.setdefault(key, []).append(call)
 
@@ -248,7 +248,7 @@ class EventReader:
         self._sandbox_missing |= refusal or code == "SANDBOX_UNAVAILABLE"
 
     def _job_start(self, session: Session, data: _Data, time: float) -> None:
-        self.open_jobs[data["jobId"]] = _valid(data.get("label", ""))
+        self.open_jobs[data["jobId"]] = _typed(data.get("label", ""), str)
 
     def _job_end(self, session: Session, data: _Data, time: float) -> None:
         self.open_jobs.pop(data["jobId"], None)
@@ -258,7 +258,7 @@ class EventReader:
 
     def _hook(self, session: Session, data: _Data, time: float) -> None:
         said = data.get("stderrSummary", "")
-        session.hooks.append(_valid(f"{data['point']}: {data['decision']} {said}".strip()))
+        session.hooks.append(f"{data['point']}: {data['decision']} {said}".strip())
 
 
 def _in_mid_turn(session: Session) -> bool:
@@ -275,33 +275,33 @@ def _typed(value: object, kind: type[_T]) -> _T:
     return value
 
 
-def _valid(text: str) -> str:
+def storable(data: Any) -> Any:
     """JavaScript strings may hold half a surrogate pair, which UTF-8 cannot store."""
-    return text.encode("utf-8", "replace").decode()
+    return json.loads(json.dumps(data, ensure_ascii=False).encode("utf-8", "replace"))
 
 
 def _text(message: _Data, separator: str) -> str:
     blocks = _typed(message["content"], list)
-    return _valid(separator.join(block["text"] for block in blocks if block["type"] == "text"))
+    return separator.join(block["text"] for block in blocks if block["type"] == "text")
 
 
 def _model_error(failure: _Data) -> ModelError:
-    return ModelError(code=failure["code"], message=_valid(failure.get("message", "")))
+    return ModelError(code=failure["code"], message=failure.get("message", ""))
 
 
 def _parse(arguments: str) -> Any:
     """The arguments as data, or as the text they came in when they are not sane JSON."""
 
-    def clean(value: Any, depth: int) -> Any:
-        if depth > _MAX_ARGUMENT_DEPTH or (isinstance(value, float) and not math.isfinite(value)):
-            raise ValueError
-        if isinstance(value, dict):
-            return {_valid(name): clean(item, depth + 1) for name, item in value.items()}
-        if isinstance(value, list):
-            return [clean(item, depth + 1) for item in value]
-        return _valid(value) if isinstance(value, str) else value
+    def sane(value: Any, depth: int) -> bool:
+        if depth > _MAX_ARGUMENT_DEPTH:
+            return False
+        if isinstance(value, dict | list):
+            items = value.values() if isinstance(value, dict) else value
+            return all(sane(item, depth + 1) for item in items)
+        return not isinstance(value, float) or math.isfinite(value)
 
     try:
-        return clean(json.loads(arguments or "{}"), 0)
+        data = json.loads(arguments or "{}")
     except (ValueError, RecursionError):
-        return _valid(arguments)
+        return arguments
+    return storable(data) if sane(data, 0) else arguments
