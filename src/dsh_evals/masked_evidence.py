@@ -10,18 +10,28 @@ from dsh_provider.masking import Masker
 
 
 def misled_by_masks(case: Case, trace: Trace, masker: Masker) -> Assertion | None:
-    spoken = trace.answer
-    for key in masker.keys:
-        spoken = spoken.replace(masker.verbatim(key), key)
+    readings = _readings(trace.answer, masker)
     for assertion in case.leaves():
         if assertion.base_type == "trajectory:tool-args-match" and _needs_masked(assertion, trace):
             return assertion
-        if spoken != trace.answer and assertion.base_type in NEEDS_TEXT | NEEDS_LIST:
+        if readings and assertion.base_type in NEEDS_TEXT | NEEDS_LIST:
             kind, value = assertion.base_type, assertion.value
             for text in map(str, value if isinstance(value, list) else [value]):
-                if _found(kind, text, spoken) != _found(kind, masker.verbatim(text), trace.answer):
+                spoken = any(_found(kind, text, reading) for reading in readings)
+                if spoken != _found(kind, masker.verbatim(text), trace.answer):
                     return assertion
     return None
+
+
+def _readings(answer: str, masker: Masker) -> set[str]:
+    """What the agent may have said. Keys of one shape, as from one vendor, share a stand-in."""
+    readings = set()
+    for first in masker.keys:
+        spoken = answer
+        for key in (first, *masker.keys):
+            spoken = spoken.replace(masker.verbatim(key), key)
+        readings.add(spoken)
+    return readings - {answer}
 
 
 def _found(kind: str, text: str, answer: str) -> bool:

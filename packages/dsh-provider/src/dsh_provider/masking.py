@@ -61,7 +61,7 @@ class Masker:
         self, keys: Iterable[str], names: Iterable[str] = (), paths: Iterable[str] = ()
     ) -> None:
         """`names` are more argument names to mask, and `paths` dotted paths into arguments."""
-        self.keys = sorted(keys, key=len, reverse=True)
+        self.keys = sorted(keys, key=lambda key: (-len(key), key))
         self._names = {name.lower() for name in names}
         self._paths = [path.removeprefix("$.").removeprefix("arguments.") for path in paths]
         every_name = "|".join([_NAMES, *map(re.escape, sorted(self._names))])
