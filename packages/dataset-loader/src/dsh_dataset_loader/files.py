@@ -34,15 +34,15 @@ def locate(reference: str, folder: Path) -> Path:
         raise ValueError("the path is empty; write one, relative to the YAML file")
     try:
         path = (folder / Path(name).expanduser()).resolve()
-        exists = path.exists()
-    except (OSError, RuntimeError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise ValueError(f"cannot use the path {name[:80]!r} ({reason}); mend it") from None
-    if not exists:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError):
         hint = (
             "write `/` between folders" if "\\" in name else "paths are relative to the YAML file"
         )
-        raise ValueError(f"{path} does not exist; {hint}")
+        raise ValueError(f"{path} does not exist; {hint}") from None
+    except (OSError, RuntimeError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise ValueError(f"cannot use the path {name[:80]!r} ({reason}); mend it") from None
     return path
 
 
