@@ -196,9 +196,11 @@ def test_a_fixture_leaves_out_the_projects_own_files(home, name):
     project.mkdir()
     for path in (".env", "datasets/a.yaml", ".git/HEAD", ".venv/pyvenv.cfg", "app.py"):
         clear_the_way(project, path).touch()
+    for path in ("earlier/run.json", "earlier/trials/a.json", "launcher/run.json"):
+        clear_the_way(project, path).touch()
     (home / "link").symlink_to(project)
     loaded = Fixture.load(home / name, [project / ".env", project / "datasets"])
-    assert list(loaded.entries) == ["app.py"]
+    assert sorted(loaded.entries) == ["app.py", "launcher", "launcher/run.json"]
 
 
 def test_a_file_too_large_to_read_fails_only_if_the_agent_made_it_so(home, monkeypatch):

@@ -12,6 +12,10 @@ MAX_FILES = 100_000
 MAX_BYTES = 2**30
 
 _LITTER = {"__pycache__", ".DS_Store", "Thumbs.db"}
+# Folders that are known by what they hold. The project's environment holds the DSH runtime, and
+# a run, which may lie anywhere, holds earlier answers.
+_VIRTUAL_ENVIRONMENT = ("pyvenv.cfg",)
+_RUN = ("run.json", "trials")
 
 
 def skipping(root: Path, protected: Collection[Path]) -> Callable[[os.DirEntry[str]], bool]:
@@ -24,8 +28,10 @@ def skipping(root: Path, protected: Collection[Path]) -> Callable[[os.DirEntry[s
     def skip(item: os.DirEntry[str]) -> bool:
         if item.name in _LITTER or item.path in inside:
             return True
-        # A virtual environment cannot be moved, and the project's holds the DSH runtime.
-        return bool(inside) and os.path.isfile(os.path.join(item.path, "pyvenv.cfg"))
+        return bool(inside) and any(
+            all(os.path.exists(os.path.join(item.path, name)) for name in marks)
+            for marks in (_VIRTUAL_ENVIRONMENT, _RUN)
+        )
 
     return skip
 
