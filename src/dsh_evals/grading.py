@@ -18,6 +18,7 @@ from .masked_evidence import misled_by_masks
 from .promptfoo import rows
 from .promptfoo.cli import GradingError, Promptfoo, scratch
 from .promptfoo.evaluate import Evaluation
+from .promptfoo.grades import read_row
 from .promptfoo.install import ensure_installed
 from .promptfoo.spans import to_spans
 from .promptfoo.suite import Suite
@@ -105,7 +106,7 @@ class Grader:
         try:
             graded = self._evaluate(run, fill, stop, keep=not standing)
             for key in open_keys & graded.keys():
-                results[key] = rows.read_row(graded[key], results[key])
+                results[key] = read_row(graded[key], results[key])
             if standing:
                 self._replay(run, results, stop)
             self._forget(earlier, stop)

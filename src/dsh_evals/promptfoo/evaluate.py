@@ -12,11 +12,11 @@ from dsh_provider.masking import Masker
 
 from ..judge import Providers
 from .cli import GradingError, Job, Promptfoo, scratch
+from .grades import error_of
 from .install import JS
-from .rows import Json, error_of
+from .rows import Json
 
 _OUTPUT = "output.json"
-_JSON_VERDICT = ("llm-rubric", "trajectory:goal-success")
 
 
 class GradingModels:
@@ -30,9 +30,7 @@ class GradingModels:
             self.providers.append(providers)
         config: Json = {"index": self.providers.index(providers)}
         config["name"] = next(iter(providers.values()))["id"]
-        if assertion.base_type in _JSON_VERDICT:
-            # Without a threshold, promptfoo would pass any score above 0.
-            config["verdictKeys"] = ["pass"] if assertion.threshold is None else ["pass", "score"]
+        config["hasThreshold"] = assertion.threshold is not None
         return {"id": f"file://{JS / 'judge.cjs'}", "config": config}
 
 

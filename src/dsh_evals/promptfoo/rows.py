@@ -1,4 +1,4 @@
-"""What promptfoo is told about one trial, and how its row of results is read back."""
+"""What promptfoo is told about one trial."""
 
 from typing import Any
 
@@ -10,24 +10,13 @@ from dsh_provider import Attempt
 from dsh_provider.candidate import EvalData
 from dsh_provider.view import compact_view, token_usage
 
-from ..store import AssertionResult, TrialRecord, TrialResult
+from ..store import TrialRecord, TrialResult
 
 Json = dict[str, Any]
 
 SKIPPED = "skipped in a rehearsal, which asks no model"
 
-_ERRORED = 2
 _GUARDS = "limits and integrity"
-# promptfoo calls these failures, but they say nothing about the agent.
-_NO_VERDICT = (
-    "Invalid regex pattern",
-    "Invalid select-best verdict",
-    "Webhook error",
-    "Scoring function error",
-    "Assertion aggregation error",
-)
-# And it calls these errors, though it is the answer that they cannot digest.
-_UNFIT_ANSWER = ("Transform failed", "Transform function did not return")
 
 
 def response(record: TrialRecord, prompt: str, caps: EvalData, error: str | None) -> Json:
@@ -103,83 +92,3 @@ def replayed(result: TrialResult) -> Json:
             for a in result.assertions
         ],
     }
-
-
-def error_of(row: Json) -> str | None:
-    """Without its stack trace."""
-    if row.get("failureReason") != _ERRORED and (row.get("gradingResult") or {}).get(
-        "componentResults"
-    ):
-        return None
-    return str(row.get("error")).split("\n    at ")[0].removeprefix("Error: ")
-
-
-def read_row(row: Json, ungraded: TrialResult) -> TrialResult:
-    error = error_of(row)
-    if error and error.startswith(_UNFIT_ANSWER):
-        failure = {"status": "fail", "causes": ["transform"], "reasons": [f"transform: {error}"]}
-        return ungraded.model_copy(update=failure)
-    if error:
-        return _error(ungraded, [error])
-    grading = row["gradingResult"]
-    parts = grading["componentResults"]
-    if problems := [problem for part in (*parts, grading) if (problem := _problem(part))]:
-        return _error(ungraded, problems)
-    broken = [] if row["success"] else _broken(parts, grading["reason"])
-    return ungraded.model_copy(
-        update={
-            "status": "pass" if row["success"] else "fail",
-            "score": row["score"],
-            "metrics": row.get("namedScores") or {},
-            "causes": list(dict.fromkeys(cause for cause, _ in broken)),
-            "reasons": list(dict.fromkeys(reason for _, reason in broken)),
-            "assertions": [
-                AssertionResult(
-                    name=_name(part),
-                    passed=part["pass"],
-                    score=part["score"],
-                    reason=part.get("reason") or "",
-                )
-                for part in parts
-            ],
-        }
-    )
-
-
-def _error(ungraded: TrialResult, problems: list[str]) -> TrialResult:
-    code = "JUDGE" if any("judge" in problem for problem in problems) else "ASSERTION"
-    reasons = [f"{code}: {problem}" for problem in dict.fromkeys(problems)]
-    return ungraded.model_copy(update={"causes": [code], "reasons": reasons})
-
-
-def _problem(part: Json) -> str | None:
-    reason = part.get("reason") or ""
-    if (part.get("metadata") or {}).get("graderError"):
-        return f"the judge gave no verdict: {reason}"
-    return reason if reason.startswith(_NO_VERDICT) else None
-
-
-def _name(part: Json) -> str:
-    assertion = part.get("assertion") or (part.get("metadata") or {}).get("assertionSet") or {}
-    return str(assertion.get("metric") or assertion.get("type") or "assertion")
-
-
-def _broken(parts: list[Json], overall: str) -> list[tuple[str, str]]:
-    """Each failed rule with its reason. The members of a set that passed are no cause."""
-    broken: list[tuple[str, str]] = []
-    excused = 0
-    for part in parts:
-        members = len(part.get("componentResults") or [])
-        ours = (part.get("metadata") or {}).get("broken")
-        if excused:
-            excused -= 1
-        elif members and part["pass"]:
-            excused = members
-        elif ours is not None and (not part["pass"] or _name(part) == "executionHealth"):
-            broken += [(metric, reason) for metric, reason in ours]
-        elif not part["pass"]:
-            broken.append((_name(part), f"{_name(part)}: {part.get('reason')}"))
-    last = overall.rpartition("\n")[2]
-    if last.startswith("the score ") or not broken:
-        broken.append(("threshold", f"threshold: {last}"))
-    return broken

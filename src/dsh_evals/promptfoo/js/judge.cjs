@@ -2,6 +2,7 @@
 // would take a drafted verdict for the real one, and it throws when there is no verdict, which
 // makes the row an error and not the agent's failure.
 const { pathToFileURL } = require("node:url");
+const verdictIn = require("./verdicts.cjs");
 
 // Providers and their keys come beside the config, since promptfoo stores that.
 const { library, providers, keys } = globalThis.dshEvalsJudges;
@@ -30,19 +31,6 @@ function withoutThinking(text) {
   return /^\s*<(think|thinking|reasoning)>/i.test(spoken) ? "" : spoken.trim();
 }
 
-// The outermost JSON objects in a text, in order.
-function* objectsIn(text) {
-  for (let start = text.indexOf("{"); start >= 0; start = text.indexOf("{", start + 1)) {
-    for (let end = text.indexOf("}", start); end >= 0; end = text.indexOf("}", end + 1)) {
-      try {
-        yield JSON.parse(text.slice(start, end + 1));
-        start = end;
-        break;
-      } catch {}
-    }
-  }
-}
-
 module.exports = class Judge {
   constructor({ config }) {
     this.config = config;
@@ -60,19 +48,16 @@ module.exports = class Judge {
     return reply;
   }
 
-  async callApi(...args) {
-    const { output, tokenUsage, cost, finishReason } = await this.ask("text", "callApi", ...args);
+  async callApi(prompt, context, options) {
+    const reply = await this.ask("text", "callApi", prompt, context, options);
+    const { output, tokenUsage, cost, finishReason } = reply;
     if (finishReason === "length") throw noVerdict("it ran out of tokens; raise its max_tokens");
     const said = typeof output === "string" ? output : JSON.stringify(output ?? "");
-    let text = masked(withoutThinking(said));
+    const text = masked(withoutThinking(said));
     if (!text) throw noVerdict("its reply was empty");
-    if (this.config.verdictKeys) {
-      const decides = (object) => this.config.verdictKeys.some((key) => object[key] != null);
-      const verdict = [...objectsIn(text)].findLast(decides);
-      if (!verdict) throw noVerdict(`it said: ${text}`);
-      text = JSON.stringify(verdict);
-    }
-    return { output: text, tokenUsage, cost };
+    const verdict = verdictIn(context?.prompt?.label, text, this.config);
+    if (!verdict) throw noVerdict(`it said: ${text}`);
+    return { output: verdict, tokenUsage, cost };
   }
 
   callEmbeddingApi(...args) {
