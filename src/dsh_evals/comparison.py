@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from dsh_assertions.trace import Record
 
+from .selection import in_shard, passes_filters
 from .stats import Paired, compare
 from .store import CandidateInfo, Manifest, TrialResult
 from .tally import outcomes
@@ -75,6 +76,12 @@ class Comparison(Record):
 def compare_sides(before: Side, after: Side, paired: Paired | None = None) -> Comparison:
     paired = paired or compare(outcomes(before.results), outcomes(after.results))
     old, new = ({c.id: c.fingerprint for c in side.manifest.cases} for side in (before, after))
+    request = after.manifest.request
+    asked_for = [
+        case.id
+        for case in before.manifest.cases
+        if passes_filters(case, request) and in_shard(case.id, request.shard)
+    ]
     return Comparison(
         before=before.name,
         after=after.name,
@@ -82,7 +89,7 @@ def compare_sides(before: Side, after: Side, paired: Paired | None = None) -> Co
         per_trial={name: _means(before, after, measure) for name, measure in _MEASURES.items()},
         settings=differences(_settings(before), _settings(after)),
         added=[case for case in new if case not in old],
-        removed=[case for case in old if case not in new],
+        removed=[case for case in asked_for if case not in new],
         changed=[case for case in new if old.get(case, new[case]) != new[case]],
     )
 

@@ -71,14 +71,15 @@ class Flags(BaseModel):
             return run
         raise RefusalError("name the run's folder with --run")
 
-    def gate_words(self) -> list[str | Path]:
-        """The gate flags again, for a command to paste."""
-        names = [
-            n for n in ("baseline", "min_pass_rate", "max_errors") if n in self.model_fields_set
-        ]
-        values = [getattr(self, name) for name in names]
-        pairs = zip(names, values, strict=True)
-        return [w for n, v in pairs for w in (spelled(n), v if isinstance(v, Path) else str(v))]
+    def words(self, *names: str) -> list[str | Path]:
+        """Those of the named flags that were given, for a command to paste."""
+        words: list[str | Path] = []
+        for name in (name for name in names if name in self.model_fields_set):
+            value = getattr(self, name)
+            words.append(spelled(name))
+            if value is not True:
+                words.append(value if isinstance(value, Path) else str(value))
+        return words
 
 
 def spelled(name: str) -> str:

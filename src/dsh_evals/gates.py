@@ -58,6 +58,8 @@ class Baseline:
         where, own = short_path(self.path), self.sides[0].manifest
         if own.rehearsal != manifest.rehearsal:
             raise RefusalError(f"cannot compare with {where}: only one of the runs is a rehearsal")
+        if manifest.request.shard and not manifest.cases:
+            raise RefusalError("this shard has no case to compare; put --baseline on `merge`")
         if not {case.id for case in own.cases} & {case.id for case in manifest.cases}:
             raise RefusalError(f"no case in common with {where}; name a run of the same cases")
         for candidate in manifest.candidates:

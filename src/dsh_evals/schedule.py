@@ -104,8 +104,12 @@ class Schedule:
                 self._pending.clear()
             self._changed.notify_all()
 
+    @property
+    def is_spent(self) -> bool:
+        return self._max_cost is not None and self._spent >= self._max_cost
+
     def _check_cost(self) -> None:
-        if self._max_cost and self._spent >= self._max_cost:
+        if self.is_spent:
             self.stop(f"the cost, {self._spent:.4g}, reached --max-cost {self._max_cost:g}")
 
     def _check_first_errors(self, trial: Trial, record: TrialRecord) -> None:

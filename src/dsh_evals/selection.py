@@ -14,7 +14,8 @@ from dsh_dataset_loader.faults import nearest
 from .errors import RefusalError
 from .flags import Flags
 from .project import Project
-from .text import command_line
+from .store import CaseInfo, Request, RunFolder
+from .text import command_line, short_path
 
 
 class _Selectable(Protocol):
@@ -42,27 +43,35 @@ def load_selected(project: Project, flags: Flags, task: str) -> list[Case]:
 
 def select(cases: Sequence[_Case], flags: Flags) -> list[_Case]:
     """Refuses a value that matches nothing: a misspelt filter must not shrink a run unnoticed."""
-    domains = [unicodedata.normalize("NFC", name).rstrip("/") for name in flags.domain]
-    for name in domains:
+    if not cases:
+        raise RefusalError("nothing selected: there is no case; add one")
+    for name in _domains(flags):
         _require("--domain", name, {case.domain for case in cases})
     for name in flags.category:
         _require("--category", name, {case.category for case in cases if case.category})
     for glob in flags.case:
         if not any(_matches(case.id, glob) for case in cases):
             _require("--case", glob, {case.id for case in cases})
-    selected = [
-        case
-        for case in cases
-        if (not domains or case.domain in domains)
-        and (not flags.category or case.category in flags.category)
-        and (not flags.case or any(_matches(case.id, glob) for glob in flags.case))
-    ]
+    selected = [case for case in cases if passes_filters(case, flags)]
     if not selected:
-        cause = (
-            "no case matches all the filters; drop one" if cases else "there is no case; add one"
-        )
-        raise RefusalError(f"nothing selected: {cause}")
+        raise RefusalError("nothing selected: no case matches all the filters; drop one")
     return selected
+
+
+def select_stored(run: RunFolder, flags: Flags) -> list[CaseInfo]:
+    if not run.manifest.cases:
+        raise RefusalError(
+            f"{short_path(run.path)} is a shard with no case; merge it with the rest"
+        )
+    return select(run.manifest.cases, flags)
+
+
+def passes_filters(case: _Selectable, filters: Flags | Request) -> bool:
+    return (
+        (not filters.domain or case.domain in _domains(filters))
+        and (not filters.category or case.category in filters.category)
+        and (not filters.case or any(_matches(case.id, glob) for glob in filters.case))
+    )
 
 
 def in_shard(case_id: str, shard: tuple[int, int] | None) -> bool:
@@ -71,6 +80,10 @@ def in_shard(case_id: str, shard: tuple[int, int] | None) -> bool:
         return True
     index, count = shard
     return int(hashlib.sha256(case_id.encode()).hexdigest(), 16) % count == index - 1
+
+
+def _domains(filters: Flags | Request) -> list[str]:
+    return [unicodedata.normalize("NFC", name).rstrip("/") for name in filters.domain]
 
 
 def _matches(case_id: str, glob: str) -> bool:

@@ -38,12 +38,15 @@ def processes_of(project):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_every_child_reports_and_prints_the_resume_command(project, number):
-    process, folder = start_and_hang(project, "--min-pass-rate", "0.5")
+    project.candidate(price={"input": 1, "output": 1})
+    process, folder = start_and_hang(project, "--min-pass-rate", "0.5", "--max-cost", "9")
     assert len(processes_of(project)) == 2
     process.send_signal(number)
     stopped = project.finish(process, folder)
     assert (stopped.code, stopped.statuses) == (130, {"first": "fail"})
-    assert "dsh-evals e2e --resume run --min-pass-rate 0.5" in stopped.stdout
+    assert (
+        "dsh-evals e2e --resume run --min-pass-rate 0.5 --jobs 1 --max-cost 9.0\n" in stopped.stdout
+    )
     assert processes_of(project) == []
     assert (project.root / "torn-down").exists()
 

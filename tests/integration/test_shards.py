@@ -46,6 +46,15 @@ def test_shards_split_the_cases_and_keep_their_repeats_together(runs):
     assert 0 < len(one) == 7 - len(two) < 7
 
 
+def test_a_shard_with_no_case_points_to_merge(runs, shared_project):
+    empty = shared_project.run("e2e", "--shard", "1/1000")
+    gated = shared_project.run("e2e", "--shard", "1/1000", "--baseline", "whole")
+    exported = shared_project.run("export", "--run", empty.folder)
+    assert (empty.code, gated.code, exported.code) == (0, 2, 2)
+    assert "put --baseline on `merge`" in gated.output
+    assert "a shard with no case; merge it" in exported.output
+
+
 def test_merge_gives_the_results_of_one_run_with_no_dataset_and_no_judge(runs, shared_project):
     shared_project.judge.requests.clear()
     shutil.rmtree(shared_project.root / "datasets")

@@ -108,3 +108,14 @@ def test_a_rehearsal_is_no_baseline_for_a_real_run(tmp_path):
     rehearsal = manifest.model_copy(update={"rehearsal": True})
     with pytest.raises(RefusalError, match="only one of the runs is a rehearsal"):
         Baseline(tmp_path, sides(rehearsal, results)).require_comparable(manifest)
+
+
+@pytest.mark.parametrize(
+    ("asked", "removed"),
+    [({}, ["b", "c"]), ({"case": ["a", "b"]}, ["b"]), ({"shard": (2, 2)}, ["b"])],
+)
+def test_a_case_that_was_not_selected_is_not_called_removed(asked, removed):
+    manifest, results = run("new", {"a": "P"})
+    manifest.request = Request(**asked)
+    findings = judge((manifest, results), run("old", dict.fromkeys("abc", "P")))
+    assert findings.comparisons[0].removed == removed

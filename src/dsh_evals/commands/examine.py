@@ -26,6 +26,8 @@ from ..selection import in_shard, load_selected
 from ..store import Manifest, Request, RunFolder
 from ..text import command_line, plural, say
 
+_NOT_REMEMBERED = ("baseline", "min_pass_rate", "max_errors", "jobs", "timeline")
+
 
 def examine(flags: Flags, task: str) -> Exit:
     earlier = RunFolder.open(flags.resume) if flags.resume else None
@@ -75,7 +77,8 @@ def examine(flags: Flags, task: str) -> Exit:
             done = resume.take_over(run, manifest) if earlier else resume.Done()
             trials = done.remaining(interleave(planned, agents, manifest.request.repeat))
             schedule = Schedule(trials, flags.jobs, flags.max_cost, done.cost, done.known_errors)
-            say(f"Running {plural(len(trials), 'trial')} on {plural(schedule.slots, 'slot')}.")
+            if not schedule.is_spent:
+                say(f"Running {plural(len(trials), 'trial')} on {plural(schedule.slots, 'slot')}.")
             run_trials(schedule, lab, run, grader.warm_up)
             results = grader.grade(run, cases, interrupts.next, done.grades)
             findings = Findings.of(run.manifest, results, flags, baseline)
@@ -83,7 +86,8 @@ def examine(flags: Flags, task: str) -> Exit:
                 findings.notes.append(f"Stopped early: {schedule.stopped_because}")
             code = conclude(run, findings)
             if interrupts.first.is_set() or findings.errors or findings.not_run:
-                say(f"\nTo finish: {command_line(task, '--resume', run.path, *flags.gate_words())}")
+                again = flags.words(*_NOT_REMEMBERED, *([] if schedule.is_spent else ["max_cost"]))
+                say(f"\nTo finish: {command_line(task, '--resume', run.path, *again)}")
             return Exit.INTERRUPTED if interrupts.first.is_set() else code
 
 

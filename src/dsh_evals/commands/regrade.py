@@ -20,7 +20,7 @@ from ..rehearsal.proof import prove_all
 from ..reports import conclude
 from ..runner import in_slots, open_lab
 from ..secrets import Secrets
-from ..selection import select
+from ..selection import select_stored
 from ..store import RunFolder, TrialRecord
 from ..text import command_line, say, short_path
 
@@ -31,7 +31,7 @@ def regrade(flags: Flags) -> Exit:
     recorded = Project.find().root / old.request.datasets
     project = Project.find(flags.datasets or (recorded if recorded.is_dir() else None))
     today = {case.id: case for domain in project.load() for case in domain.cases}
-    stored = {case.id: case for case in select(old.cases, flags)}
+    stored = {case.id: case for case in select_stored(source, flags)}
     cases = [today[case_id] for case_id in stored if case_id in today]
     if not cases:
         where = short_path(project.datasets)

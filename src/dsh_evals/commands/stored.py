@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..flags import Flags
 from ..project import Project
-from ..selection import select
+from ..selection import select_stored
 from ..store import RunFolder, TrialRecord, TrialResult
 
 
@@ -14,4 +14,4 @@ def open_run(flags: Flags) -> RunFolder:
 
 
 def chosen_trials(run: RunFolder, flags: Flags) -> Iterator[tuple[TrialRecord, TrialResult]]:
-    return run.graded({case.id for case in select(run.manifest.cases, flags)})
+    return run.graded({case.id for case in select_stored(run, flags)})
