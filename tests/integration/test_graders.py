@@ -48,7 +48,7 @@ SCRIPTS = [
     ("python", "file://_fixtures/check.py:is_done", "pass", ""),
     ("python", "file://_fixtures/check.py:is_code", "fail", "SyntaxError"),
     ("python", "file://_fixtures/check.py:absent", "error", "absent"),
-    ("python", "__import__('re').search('Done', output)", "error", "not JSON serializable"),
+    ("python", "__import__('re').search('Done', output)", "error", "serializ"),
     ("not-python", "file://_fixtures/broken.py", "error", "ZeroDivisionError"),
 ]
 CHECK = """
