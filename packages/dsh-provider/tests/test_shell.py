@@ -37,6 +37,11 @@ def test_a_command_ends_with_all_its_children(tmp_path, last, seconds, code):
     assert [alive(pid) for pid in outcome.output.split()] == [False] * 3
 
 
+def test_a_command_that_is_ended_never_goes_on_to_its_next_step(tmp_path):
+    outcome = run("(sleep 300; echo went on) & " * 60 + "wait", tmp_path, 1)
+    assert (outcome.exit_code, outcome.output) == (None, "")
+
+
 def test_huge_output_keeps_its_start_and_its_end(tmp_path):
     outcome = run("echo start; yes | head -c 20000000; echo end", tmp_path)
     assert (outcome.output[:5], outcome.output[-4:], outcome.truncated) == ("start", "end\n", True)

@@ -45,9 +45,11 @@ def end_all(owner: str, parent: int | None = None, sessions: Collection[int] = (
     for _ in range(_MOST_ROUNDS):
         if not (processes := owned_by(owner, parent, sessions)):
             return
-        for process in processes:
-            with contextlib.suppress(psutil.Error):
-                process.kill()
+        # All are frozen first: a shell that saw its child die would run its next command.
+        for step in (psutil.Process.suspend, psutil.Process.kill):
+            for process in processes:
+                with contextlib.suppress(psutil.Error):
+                    step(process)
         time.sleep(_PAUSE)
 
 
