@@ -17,6 +17,8 @@ PACKAGES = {
     "dsh-provider": ["packages/dsh-provider", "packages/assertions"],
 }
 EVERYTHING = [".", *(folders[0] for folders in PACKAGES.values())]
+# By file, since the tests of one file share a run.
+WORKERS = ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]
 
 
 def install(session: nox.Session, group: str, *requirements: str) -> None:
@@ -67,12 +69,20 @@ def build(session: nox.Session) -> None:
 @nox.session
 def integration(session: nox.Session) -> None:
     """Real DSH and real promptfoo, against scripted models on loopback."""
+    # The tests start the program often, and Python may be told not to cache what it compiles.
+    install(session, "integration", *EVERYTHING, "--compile-bytecode")
+    chosen = session.posargs or ["-m", "not slow", "tests/integration"]
+    session.run("pytest", "-q", *WORKERS, *chosen)
+
+
+@nox.session(default=False)
+def slow(session: nox.Session) -> None:
+    """The integration tests that take long for the one case they cover."""
     install(session, "integration", *EVERYTHING)
-    workers = ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]
-    session.run("pytest", "-q", *workers, *(session.posargs or ["tests/integration"]))
+    session.run("pytest", "-q", *WORKERS, "-m", "slow", "tests/integration", *session.posargs)
 
 
-@nox.session(name="install")
+@nox.session(name="install", default=False)
 def installed(session: nox.Session) -> None:
     """Each wheel alone, the whole from git, and the README's commands, outside the checkout."""
     install(session, "test", *EVERYTHING)
@@ -83,7 +93,7 @@ def installed(session: nox.Session) -> None:
 def pythons(session: nox.Session) -> None:
     """All tests on the oldest and the newest Python."""
     install(session, "integration", *EVERYTHING)
-    session.run("pytest", "-q", "--numprocesses=auto", "--dist=loadfile", *session.posargs)
+    session.run("pytest", "-q", *WORKERS, *session.posargs)
 
 
 @nox.session(default=False)

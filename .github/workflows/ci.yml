@@ -26,3 +26,4 @@ jobs:
           sudo apt-get install -y bubblewrap
           sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: uv run nox
+      - run: uv run nox -s slow install

@@ -123,6 +123,7 @@ def test_diff_refuses_a_run_it_cannot_compare(project, good, tmp_path, change, m
     assert message in outcome.output
 
 
+@pytest.mark.slow
 def test_an_assertion_that_picks_the_best_waits_for_every_candidate(project):
     project.agent.on("pick", lambda r: "right" if is_careful(r) else ModelReply("no", status=400))
     best = case("pick", contains("right") | {"weight": 0}, {"type": "select-best", "value": "BEST"})

@@ -155,6 +155,7 @@ def test_export_writes_atif_with_subagents(run, shared_project):
     assert len(trajectory["subagent_trajectories"]) == 2
 
 
+@pytest.mark.slow
 def test_a_trial_whose_subagents_report_all_at_once_plays_again_as_a_reference(project):
     def report(request):
         parent = re.search(r'parent agent id is "(.*?)"', prompt_of(request))[1]

@@ -336,6 +336,7 @@ class TestLimits:
 
 
 class TestRuntimes:
+    @pytest.mark.slow
     def test_a_runtime_is_replaced_when_it_is_worn_or_a_fresh_one_is_asked_for(
         self, bench, monkeypatch
     ):
@@ -350,6 +351,7 @@ class TestRuntimes:
         attempt = bench.run("Ok.", patches=mcp_patch(tmp_path, "false"))
         assert "an MCP server did not start; check its patch" in attempt.error.message
 
+    @pytest.mark.slow
     def test_an_mcp_server_that_dies_is_an_error_and_spares_the_next_trial(self, bench, tmp_path):
         patches = mcp_patch(tmp_path, sys.executable, "-c", MCP_SERVER)
         assert bench.run(call("mcp__db__crash"), "Ok.", patches=patches).error.code == "MCP_LOST"

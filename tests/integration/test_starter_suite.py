@@ -125,6 +125,7 @@ def test_a_plausible_wrong_solution_fails_for_the_right_rule(wrong_run, case_id)
     assert {cause.removeprefix("dsh.") for cause in trial["causes"]} == WRONG[case_id][1]
 
 
+@pytest.mark.slow
 def test_the_walk_through_leads_from_a_weak_case_to_a_proven_one(modelless):
     weak, better_assert = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)[:2]
     complaint = re.search(r"```text\n(.*?)\n```", MANUAL)[1]

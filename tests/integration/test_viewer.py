@@ -149,6 +149,7 @@ def test_ctrl_c_ends_the_viewer_and_leaves_no_process(shared_project, run):
     assert not answers(port)
 
 
+@pytest.mark.slow
 def test_a_run_from_elsewhere_is_added_once_as_it_was_graded(shared_project, run, tmp_path):
     judge = shared_project.judge
     elsewhere, asked = Project(tmp_path / "elsewhere", judge=judge), len(judge.requests)
