@@ -1,4 +1,4 @@
-"""`nox` runs what CI runs. `nox --list` shows the longer sessions, which are opt-in."""
+"""`nox` runs what `.ci/run` runs. `nox --list` shows the longer sessions, which are opt-in."""
 
 import sys
 from pathlib import Path
@@ -17,8 +17,6 @@ PACKAGES = {
     "dsh-provider": ["packages/dsh-provider", "packages/assertions"],
 }
 EVERYTHING = [".", *(folders[0] for folders in PACKAGES.values())]
-# By file, since the tests of one file share a run.
-WORKERS = ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]
 
 
 def install(session: nox.Session, group: str, *requirements: str) -> None:
@@ -26,6 +24,14 @@ def install(session: nox.Session, group: str, *requirements: str) -> None:
     tools = nox.project.dependency_groups(PROJECT, group)
     ours = [f"./{name}" if Path(name).is_dir() else name for name in requirements]
     session.install("--no-sources", "--constraints", "constraints.txt", *ours, *tools)
+
+
+def run_tests_in_parallel(session: nox.Session, *arguments: str) -> None:
+    # The tests start the program often, and Python may be told not to cache what it compiles.
+    install(session, "integration", *EVERYTHING, "--compile-bytecode")
+    # By file, since the tests of one file share a run.
+    workers = ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]
+    session.run("pytest", "-q", *workers, *arguments)
 
 
 @nox.session(tags=["smoke"])
@@ -69,17 +75,13 @@ def build(session: nox.Session) -> None:
 @nox.session
 def integration(session: nox.Session) -> None:
     """Real DSH and real promptfoo, against scripted models on loopback."""
-    # The tests start the program often, and Python may be told not to cache what it compiles.
-    install(session, "integration", *EVERYTHING, "--compile-bytecode")
-    chosen = session.posargs or ["-m", "not slow", "tests/integration"]
-    session.run("pytest", "-q", *WORKERS, *chosen)
+    run_tests_in_parallel(session, *(session.posargs or ["-m", "not slow", "tests/integration"]))
 
 
 @nox.session(default=False)
 def slow(session: nox.Session) -> None:
     """The integration tests that take long for the one case they cover."""
-    install(session, "integration", *EVERYTHING)
-    session.run("pytest", "-q", *WORKERS, "-m", "slow", "tests/integration", *session.posargs)
+    run_tests_in_parallel(session, "-m", "slow", "tests/integration", *session.posargs)
 
 
 @nox.session(name="install", default=False)
@@ -92,8 +94,7 @@ def installed(session: nox.Session) -> None:
 @nox.session(python=[PYTHONS[0], PYTHONS[-1]], default=False)
 def pythons(session: nox.Session) -> None:
     """All tests on the oldest and the newest Python."""
-    install(session, "integration", *EVERYTHING)
-    session.run("pytest", "-q", *WORKERS, *session.posargs)
+    run_tests_in_parallel(session, *session.posargs)
 
 
 @nox.session(default=False)
