@@ -68,6 +68,22 @@ def merge(options: Options) -> Exit:
     return run_task("merge", options)
 
 
+@command("import")
+def import_(options: Options) -> Exit:
+    """Make a run from session logs or chat transcripts. Calls only the judge."""
+    from .run import run_task
+
+    return run_task("import", options)
+
+
+@command("history")
+def history(options: Options) -> Exit:
+    """Lay runs side by side (default: all but rehearsals), with flaky and broken cases."""
+    from .history import history
+
+    return history(options)
+
+
 @command("show")
 def show(options: Options) -> Exit:
     """Show a case's trials in a run (default: the latest) as a tree."""
@@ -109,7 +125,8 @@ def init(options: Options) -> Exit:
 
 
 namespace = Collection(
-    domains, e2e, compare, rehearse, regrade, diff, merge, show, export, report, doctor, init
+    *(domains, e2e, compare, rehearse, regrade, diff, merge, import_, history),
+    *(show, export, report, doctor, init),
 )
 program = Program(
     version=version("dsh-evals"), namespace=namespace, name="dsh-evals", binary="dsh-evals"

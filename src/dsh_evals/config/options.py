@@ -16,9 +16,9 @@ _Options = TypeVar("_Options", bound="Options")
 
 _EXAMINING = ("e2e", "e2e:compare")
 _SELECTING = (*_EXAMINING, "rehearse", "regrade")
-_RUNNING = (*_SELECTING, "merge")
-_GATING = (*_EXAMINING, "regrade", "merge", "diff")
-_READING = ("regrade", "merge", "diff", "show", "export", "report")
+_RUNNING = (*_SELECTING, "merge", "import")
+_GATING = (*_EXAMINING, "regrade", "merge", "import", "diff")
+_READING = ("regrade", "merge", "diff", "show", "export", "report", "history")
 
 
 def _flag(default: Any, help: str, *tasks: str, **bounds: Any) -> Any:
@@ -42,8 +42,18 @@ class Options(BaseModel):
         [], "A candidate file. Repeatable.", *_EXAMINING, "rehearse", "doctor"
     )
     out: _Path | None = _flag(
-        None, "The folder to write (default: under runs/).", *_RUNNING, "export"
+        None, "The folder to write (default: under runs/).", *_RUNNING, "export", "history"
     )
+    label: str | None = _flag(None, "The run's name.", *_RUNNING, max_length=200)
+    failed: _Path | None = _flag(
+        None, "Only cases that did not always pass in this run.", *_EXAMINING
+    )
+    sample: int | None = _flag(None, "Only so many cases, over all domains.", *_EXAMINING, ge=1)
+    dry_run: bool = _flag(False, "Say what would run, and what it may cost.", *_EXAMINING)
+    settle: bool = _flag(False, "Repeat cases that got worse until it is certain.", "e2e:compare")
+    cluster: str | None = _flag(None, "Run the slots on Ray: `local` or an address.", *_EXAMINING)
+    from_: _Path | None = _flag(None, "The logs to import: a file or a folder.", "import")
+    checks: _Path | None = _flag(None, "A list of assertions for every trace.", "import")
     jobs: int = _flag(4, "Trials at a time (default: 4).", *_SELECTING, ge=1, le=256)
     repeat: int | None = _flag(None, "Trials per case (default: 1).", *_EXAMINING, ge=1, le=1000)
     shard: tuple[int, int] | None = _flag(None, "Only part I of N, as I/N.", *_EXAMINING)
@@ -58,6 +68,7 @@ class Options(BaseModel):
     timeline: bool = _flag(False, "Send each trial to promptfoo's timeline.", *_RUNNING, "report")
     run: list[_Path] = _flag([], "A run folder.", *_READING)
     as_reference: bool = _flag(False, "Print a trial as a `reference` to paste.", "show")
+    as_case: bool = _flag(False, "Print a trial as a case to paste.", "show")
     port: int = _flag(15500, "The viewer's port (default: 15500).", "report", ge=1, le=65535)
     support: bool = _flag(False, "Also write the `support` domain, which needs mcp.", "init")
     no_browser: bool = _flag(False, "Do not open a browser.", "report")
@@ -131,4 +142,4 @@ def _gates_first(name: str) -> tuple[bool, str]:
 
 
 def spelled(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+    return f"--{name.rstrip('_').replace('_', '-')}"

@@ -19,12 +19,13 @@ from ..reports import Reports
 from ..store import RunFolder
 from ..text import say
 from .confinement import confine, open_lab
-from .executors.threads import Threads
+from .executors.choice import open_executor
 from .interrupts import Interrupts
 from .plan import Planner
 from .runner import Watch
 from .sources import OpenRun, Source
 from .sources.examination import Examination
+from .sources.imported import Imported
 from .sources.rehearsal import Rehearsal
 from .sources.shards import Shards
 from .sources.stored_run import StoredRun
@@ -35,6 +36,7 @@ SOURCES: dict[str, type[Source]] = {
     "rehearse": Rehearsal,
     "regrade": StoredRun,
     "merge": Shards,
+    "import": Imported,
 }
 
 
@@ -71,6 +73,7 @@ def run_pipeline(
             source.judge.require(source.cases)
         if baseline:
             baseline.require_comparable(manifest)
+        executor = resources.enter_context(open_executor(lab, source, manifest))
         promptfoo = resources.enter_context(
             open_promptfoo(secrets, source.judge, source.settings.promptfoo, options.timeline)
         )
@@ -78,9 +81,7 @@ def run_pipeline(
         interrupts = resources.enter_context(Interrupts(lab.stopping, lab.aborting))
         folder = resources.enter_context(source.open_folder(manifest))
         grader = Grader(manifest, cases, promptfoo.assertions)
-        run = OpenRun(
-            folder, lab, Threads(lab), grader, watch, lambda: promptfoo.warm_up(source.cases)
-        )
+        run = OpenRun(folder, lab, executor, grader, watch, lambda: promptfoo.warm_up(source.cases))
         source.fill(run)
 
         results = grader.grade_run(folder, run.standing, interrupts.next)

@@ -1,7 +1,7 @@
 """Hands out trials to slots, and decides when to hand out no more."""
 
 import threading
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -48,7 +48,7 @@ class PlannedTrial:
 
 
 def interleave(
-    cases: Sequence[PlannedCase], agents: dict[str, Agent], repeats: int
+    cases: Sequence[PlannedCase], agents: Mapping[str, Agent], repeats: int
 ) -> list[PlannedTrial]:
     """Every case once before any twice. Candidates take turns, and take turns to go first."""
     trials, labels = [], list(agents)

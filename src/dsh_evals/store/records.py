@@ -72,6 +72,7 @@ class CaseInfo(Record):
     """Among the selected cases, before they were split into shards."""
     candidates: list[str] | None = None
     """Which candidates take the case, when not all do."""
+    must_pass: bool = False
     workspace_checks: dict[str, tuple[str, dict[str, Any]]] = {}
     """By fingerprint, each one's type and config, to test a rebuilt workspace with."""
 
@@ -99,6 +100,11 @@ class Manifest(Record):
     id: str = Field(default_factory=_new_id)
     created: datetime = Field(default_factory=lambda: datetime.now(timezone.utc))
     description: str = ""
+    label: str | None = None
+    commit: str | None = None
+    """Of the project, if it is in git."""
+    dirty: bool | None = None
+    """Whether the project differed from that commit."""
     rehearsal: bool = False
     """Whether the model was scripted."""
     versions: dict[str, str] = {}

@@ -2,13 +2,13 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 from dsh_dataset_loader import Case
-from dsh_provider import Lab
+from dsh_provider import Agent, Lab
 
 from ...analysis.findings import Findings
 from ...config.candidates import EvalFile
@@ -19,7 +19,7 @@ from ...config.secrets import Secrets
 from ...grading.grader import Grader
 from ...store import Manifest, RunFolder, TrialResult
 from ..executors import Executor
-from ..plan import Planner
+from ..plan import PlannedCase, Planner
 from ..runner import Runner, Watch
 from ..schedule import PlannedTrial, Schedule
 
@@ -70,6 +70,9 @@ class Source(ABC):
     secrets: Secrets
     cases: Sequence[Case] = ()
     """Those that trials are graded on."""
+    planned: Sequence[PlannedCase] = ()
+    agents: Mapping[str, Agent] = {}
+    """Once it has planned, what it may ask an executor to run."""
     judge: Judge | None = None
     settings = EvalFile()
 

@@ -1,6 +1,6 @@
 """`e2e` and `e2e:compare`: trials of the real agent."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 
 from dsh_dataset_loader import Case, DatasetError
@@ -40,23 +40,23 @@ class Examination(Source):
         columns = read_columns(project, task, options.candidate)
         if task == "e2e:compare" and len(columns) < 2:
             raise RefusalError("there is only one column to compare; name two with --candidate")
-        self._agents = {c.label: Agent.resolve(c.candidate, variables) for c in columns}
-        _require_prices(self._agents, self.cases, options)
+        self.agents = {c.label: Agent.resolve(c.candidate, variables) for c in columns}
+        _require_prices(self.agents, self.cases, options)
         require_two_candidates(self.cases, len(columns))
         self.judge = Judge.read(
             project, variables, [c.candidate.model.api_key_env for c in columns]
         )
-        agents = list(self._agents.values())
+        agents = list(self.agents.values())
         self.secrets = Secrets.gather(variables, agents, self.judge, self.cases)
         require_variables(self.cases, self.secrets)
 
     def plan(self, planner: Planner) -> Manifest:
         options, project = self.options, self.project
         suite = planner.cases(self._selected)
-        self._planned = [case for case in suite if in_shard(case.info.id, options.shard)]
+        self.planned = [case for case in suite if in_shard(case.info.id, options.shard)]
         self._manifest = Manifest(
             description=self.settings.description or f"dsh-evals {self._task}",
-            versions=versions(list(self._agents.values())),
+            versions=versions(list(self.agents.values())),
             request=Request(
                 task=self._task,
                 datasets=project.portable(project.datasets),
@@ -67,10 +67,10 @@ class Examination(Source):
             simulator=require_simulator(self.cases, self.secrets.variables),
             judge=self.judge and self.judge.describe(self.cases),
             candidates=[
-                planner.candidate(label, agent, self._planned)
-                for label, agent in self._agents.items()
+                planner.candidate(label, agent, self.planned)
+                for label, agent in self.agents.items()
             ],
-            cases=[case.info for case in self._planned],
+            cases=[case.info for case in self.planned],
             skipped=self._skipped,
             **describe_suite([case.info for case in suite], options.shard),
         )
@@ -90,7 +90,7 @@ class Examination(Source):
             done = resume.take_over(run.folder, self._manifest, run.grader, run.stop)
         run.standing |= done.grades
         repeats, options = self._manifest.request.repeat, self.options
-        trials = done.remaining(interleave(self._planned, self._agents, repeats))
+        trials = done.remaining(interleave(self.planned, self.agents, repeats))
         self._schedule = Schedule(
             trials, options.jobs, options.max_cost, done.cost, done.known_errors
         )
@@ -107,7 +107,7 @@ class Examination(Source):
         return f"To finish: {command_line(self._task, '--resume', run.path, *again)}"
 
 
-def _require_prices(agents: dict[str, Agent], cases: Sequence[Case], options: Options) -> None:
+def _require_prices(agents: Mapping[str, Agent], cases: Sequence[Case], options: Options) -> None:
     unpriced = ", ".join(label for label, agent in agents.items() if not agent.candidate.price)
     need = f"needs a `price` in the candidate file of {unpriced}; without one, cost is unknown"
     if unpriced and options.max_cost:

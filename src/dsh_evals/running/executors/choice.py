@@ -1,0 +1,19 @@
+"""Where a run's slots are."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from dsh_provider import Lab
+
+from ...store import Manifest
+from . import Executor
+from .threads import Threads
+
+if TYPE_CHECKING:
+    from ..sources import Source
+
+
+@contextmanager
+def open_executor(lab: Lab, source: "Source", manifest: Manifest) -> Iterator[Executor]:
+    yield Threads(lab)

@@ -1,0 +1,7 @@
+"""`import`: trials from work that was done elsewhere."""
+
+from .shards import Shards
+
+
+class Imported(Shards):
+    """Not built yet."""
