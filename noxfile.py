@@ -108,6 +108,13 @@ def faults(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def cluster(session: nox.Session) -> None:
+    """The long tests on a Ray cluster in network namespaces."""
+    install(session, "integration", *EVERYTHING, "--compile-bytecode")
+    session.run("pytest", "-q", "-s", "tests/cluster", *session.posargs)
+
+
+@nox.session(default=False)
 def benchmarks(session: nox.Session) -> None:
     """The figures of docs/performance.md. Name some after `--` to run only those."""
     install(session, "integration", *EVERYTHING, "--compile-bytecode")

@@ -27,7 +27,7 @@ jobs:
         # Ubuntu 24.04 denies bubblewrap its user namespaces by default.
         run: |
           sudo apt-get update -qq
-          sudo apt-get install -y bubblewrap podman runc mmdebstrap debian-archive-keyring
+          sudo apt-get install -y bubblewrap podman runc mmdebstrap iproute2 debian-archive-keyring
           sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
           python3 tests/support/containers.py
       - run: uv run nox
