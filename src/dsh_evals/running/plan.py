@@ -160,6 +160,7 @@ class Planner:
             task_fingerprint=task_fingerprint,
             fingerprint=digest([task_fingerprint, self.fingerprints.grading(case, keys)]),
             position=position,
+            must_pass=case.must_pass,
             workspace_checks={
                 key: (check.type, self._lab.masker().arguments(self._portable(check)))
                 for key, check in zip(keys, checks, strict=True)

@@ -61,6 +61,7 @@ class Case:
     counterexamples: dict[str, list[Reply]] = field(default_factory=dict)
     """By name, work that is known to be bad."""
     user: User | None = None
+    must_pass: bool = False
 
     @property
     def file(self) -> Path:
@@ -93,7 +94,7 @@ class CaseBuilder:
         self._workspace = defaults.workspace or Workspace()
         self._limits = defaults.limits or Limits()
         self._rehearse = defaults.rehearse or Rehearse()
-        self._user = defaults.user
+        self._user, self._must_pass = defaults.user, bool(defaults.must_pass)
         self._runtime = defaults.runtime or Runtime()
         self._options, self._metadata = Options(), Metadata()
         self._assertions = [*defaults.assertions, Assertion(type=HEALTH)]
@@ -139,6 +140,7 @@ class CaseBuilder:
             reference=entry.reference,
             counterexamples=entry.counterexamples,
             user=user and user.filled(variables),
+            must_pass=self._must_pass if entry.must_pass is None else entry.must_pass,
             place=place,
             defaults_place=self._defaults_place,
         )

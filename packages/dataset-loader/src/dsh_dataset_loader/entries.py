@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, ConfigDict, Field, StrictBool, ValidationInfo, field_validator
 
 from .assertion import Assertion
 from .faults import PartsError, nearest
@@ -89,6 +89,9 @@ class _Shared(Strict):
     limits: Limits | None = None
     rehearse: Rehearse | None = None
     user: User | None = None
+    must_pass: StrictBool | None = Field(
+        None, description="One trial that does not pass fails the run, whatever its gates."
+    )
     assertions: Annotated[list[Assertion], MayBeEmpty] = Field(default_factory=list, alias="assert")
 
 

@@ -140,7 +140,7 @@ def _is_case_key(key: str, value: Any) -> bool:
     if key == "counterexamples" and isinstance(value, dict):
         return any(_is_case_key("reference", script) for script in value.values())
     if key not in _SECTIONS:
-        return key == "followUps"
+        return key == "followUps" or (key == "mustPass" and isinstance(value, bool))
     first = value[0] if isinstance(value, list) and value else value
     return isinstance(first, dict) and not _SECTIONS[key].isdisjoint(first)
 
