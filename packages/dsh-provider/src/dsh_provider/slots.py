@@ -27,7 +27,7 @@ from .secrets.redaction import redact
 from .spec.agent import Agent
 from .spec.agent_spec import AgentSpec
 from .spec.candidate import Candidate, EvalData
-from .spec.task import Task
+from .spec.task import ROW_VARIABLE, Task
 from .spec.trial import TrialSpec
 from .trial import run_trial
 from .users import user_for
@@ -119,7 +119,8 @@ class Lab:
 
     def environment_for(self, task: Task) -> dict[str, str]:
         """What the task's hooks and commands start from."""
-        return {**self.command_environment, "DSH_EVALS_CASE_DIR": str(task.case_dir)}
+        own = {"DSH_EVALS_CASE_DIR": str(task.case_dir)}
+        return self.command_environment | own | ({ROW_VARIABLE: task.row} if task.row else {})
 
     def patches_for(self, task: Task) -> tuple[Path, ...]:
         """The task's own, and one for its MCP servers."""

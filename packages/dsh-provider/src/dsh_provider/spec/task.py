@@ -12,6 +12,10 @@ from dsh_assertions.toolkit import Config
 from .candidate import Limits
 from .user import UserSpec
 
+ROW_VARIABLE = "DSH_EVALS_ROW"
+MAX_ROW_BYTES = 127 * 2**10
+"""Linux starts no program with a variable of 128 KiB."""
+
 
 class WorkspaceSpec(Config):
     source: Path | None = Field(None, alias="from")
@@ -65,6 +69,19 @@ class Task(Config):
     serial: bool = False
     """Whether the caller must run it with no other serial trial beside it."""
     case_dir: Path = Field(default_factory=Path.cwd)
+    row: str | None = None
+    """The case's row of a table, as JSON, for its hooks and commands. It may hold the answer."""
+
+    @field_validator("row")
+    @classmethod
+    def _fits_a_variable(cls, row: str | None) -> str | None:
+        if row and (size := len(row.encode())) > MAX_ROW_BYTES:
+            raise ValueError(
+                f"the row takes {size >> 10:,} KiB, and commands get at most "
+                f"{MAX_ROW_BYTES >> 10} KiB in ${ROW_VARIABLE}; shorten it, or check it with a "
+                "`check` function in place of hooks and commands"
+            )
+        return row
 
     @field_validator("limits", mode="before")
     @classmethod
