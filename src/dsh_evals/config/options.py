@@ -5,14 +5,25 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from dsh_dataset_loader.toolkit import nearest
 
 from ..errors import RefusalError
+from ..text import printable
 
 _Path = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 _Options = TypeVar("_Options", bound="Options")
+
+_MOST_LOCAL_SLOTS = 256
 
 _EXAMINING = ("e2e", "e2e:compare")
 _SELECTING = (*_EXAMINING, "rehearse", "regrade")
@@ -54,7 +65,7 @@ class Options(BaseModel):
     cluster: str | None = _flag(None, "Run the slots on Ray: `local` or an address.", *_EXAMINING)
     from_: _Path | None = _flag(None, "The logs to import: a file or a folder.", "import")
     checks: _Path | None = _flag(None, "A list of assertions for every trace.", "import")
-    jobs: int = _flag(4, "Trials at a time (default: 4).", *_SELECTING, ge=1, le=256)
+    jobs: int = _flag(4, "Trials at a time (default: 4).", *_SELECTING, ge=1, le=2000)
     repeat: int | None = _flag(None, "Trials per case (default: 1).", *_EXAMINING, ge=1, le=1000)
     shard: tuple[int, int] | None = _flag(None, "Only part I of N, as I/N.", *_EXAMINING)
     resume: _Path | None = _flag(None, "Finish the run in this folder.", *_EXAMINING)
@@ -77,6 +88,20 @@ class Options(BaseModel):
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
         return [value] if isinstance(value, str | Path) else value
+
+    @field_validator("label")
+    @classmethod
+    def _one_line(cls, label: str | None) -> str | None:
+        if label is not None and not label.strip():
+            raise ValueError("it is blank; give it a value")
+        return label and printable(" ".join(label.split()))
+
+    @field_validator("jobs")
+    @classmethod
+    def _fits_one_machine(cls, jobs: int, given: ValidationInfo) -> int:
+        if jobs > _MOST_LOCAL_SLOTS and not given.data.get("cluster"):
+            raise ValueError(f"one machine takes at most {_MOST_LOCAL_SLOTS}; more need --cluster")
+        return jobs
 
     @field_validator("shard", mode="before")
     @classmethod

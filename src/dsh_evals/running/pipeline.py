@@ -21,6 +21,7 @@ from ..text import say
 from .confinement import confine, open_lab
 from .executors.choice import open_executor
 from .interrupts import Interrupts
+from .origin import stamp
 from .plan import Planner
 from .runner import Watch
 from .sources import OpenRun, Source
@@ -65,6 +66,7 @@ def run_pipeline(
         lab.stopping = stop or lab.stopping
 
         manifest = source.plan(Planner(project, lab))
+        stamp(manifest, lab.masker().verbatim(options.label), source.origins())
         unconfined = []
         if source.runs_agents:
             resources.enter_context(existing(project.runs))

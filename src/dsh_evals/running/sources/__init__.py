@@ -19,6 +19,7 @@ from ...config.secrets import Secrets
 from ...grading.grader import Grader
 from ...store import Manifest, RunFolder, TrialResult
 from ..executors import Executor
+from ..origin import Origin
 from ..plan import PlannedCase, Planner
 from ..runner import Runner, Watch
 from ..schedule import PlannedTrial, Schedule
@@ -82,6 +83,10 @@ class Source(ABC):
 
     @abstractmethod
     def plan(self, planner: Planner) -> Manifest: ...
+
+    def origins(self) -> list[Origin]:
+        """Where its trials come from, the earliest first."""
+        return [Origin.of_project(self.project)]
 
     def open_folder(self, manifest: Manifest) -> AbstractContextManager[RunFolder]:
         return RunFolder.create(self.options.out, self.project.runs, manifest)

@@ -17,6 +17,7 @@ from ...errors import RefusalError
 from ...store import Manifest, Request, RunFolder
 from ...text import command_line, plural, say
 from .. import resume
+from ..origin import Origin
 from ..plan import Planner, describe_suite, require_two_candidates, versions
 from ..schedule import Schedule, interleave
 from ..selection import in_shard, load_selected
@@ -81,6 +82,10 @@ class Examination(Source):
             )
         return self._manifest
 
+    def origins(self) -> list[Origin]:
+        earlier = [Origin.of_run(self._earlier.manifest)] if self._earlier else []
+        return earlier + super().origins()
+
     def open_folder(self, manifest: Manifest) -> AbstractContextManager[RunFolder]:
         return self._earlier.locked() if self._earlier else super().open_folder(manifest)
 
@@ -103,7 +108,7 @@ class Examination(Source):
         if not (findings.cut_short or findings.errors or findings.not_run):
             return None
         reached = ["max_cost"] if self._schedule.is_spent else []
-        again = self.options.words(*Request.model_fields, "out", "resume", *reached)
+        again = self.options.words(*Request.model_fields, "out", "resume", "label", *reached)
         return f"To finish: {command_line(self._task, '--resume', run.path, *again)}"
 
 

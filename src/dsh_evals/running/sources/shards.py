@@ -12,6 +12,7 @@ from ...config.secrets import Secrets
 from ...errors import RefusalError
 from ...store import CaseInfo, Manifest, RunFolder
 from ...text import short_path
+from ..origin import Origin
 from ..plan import Planner, describe_suite
 from . import OpenRun, Source
 
@@ -37,6 +38,9 @@ class Shards(Source):
             simulator=min(_simulators(self._shards), default=None),
             **describe_suite(cases, None),
         )
+
+    def origins(self) -> list[Origin]:
+        return [Origin.of_run(shard.manifest) for shard in self._shards]
 
     def fill(self, run: OpenRun) -> None:
         run.near_the_end()

@@ -16,6 +16,7 @@ from ...errors import RefusalError
 from ...store import Manifest, RunFolder, TrialRecord
 from ...text import command_line, short_path
 from ..executors.threads import in_slots
+from ..origin import Origin
 from ..plan import Planner, describe_suite
 from ..recheck import Recheck
 from ..selection import passes_filters, select_stored
@@ -60,6 +61,9 @@ class StoredRun(Source):
             judge=self.judge and self.judge.describe(self.cases),
             **describe_suite([case.info for case in suite.values()], old.request.shard),
         )
+
+    def origins(self) -> list[Origin]:
+        return [Origin.of_run(self._stored.manifest)]
 
     def _suite(self) -> list[Case]:
         """With the cases of the other shards, so that `merge` can tell whether they belong."""
