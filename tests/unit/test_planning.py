@@ -6,12 +6,14 @@ import pytest
 
 from dsh_assertions import CHECKS, ModelError, promptfoo
 from dsh_dataset_loader.assertion_types import OWN_TYPES
+from dsh_evals.cli.progress import Progress
 from dsh_evals.config.project import Project
 from dsh_evals.running.fingerprint import Fingerprints
 from dsh_evals.running.plan import Planner
+from dsh_evals.running.runner import Runner
 from dsh_evals.running.schedule import Schedule, interleave
 from dsh_evals.running.selection import in_shard
-from dsh_evals.store import TrialKey, TrialRecord
+from dsh_evals.store import Manifest, RunFolder, TrialKey, TrialRecord
 from dsh_evals.store.folder import file_stem
 from dsh_provider import Agent, Attempt, Candidate, Lab
 from support import project as support
@@ -138,3 +140,16 @@ def test_errors_that_a_resume_knows_of_do_not_stop_it(trials, known):
             TrialRecord(**trial.key._asdict(), domain="d", case_fingerprint="", attempt=failed),
         )
     assert (schedule.take(None) is not None) is known
+
+
+@pytest.mark.parametrize(("losses", "code"), [(2, None), (3, "WORKER_LOST")])
+def test_a_trial_whose_worker_dies_runs_elsewhere_but_not_for_ever(trials, tmp_path, losses, code):
+    folder = RunFolder(tmp_path, Manifest())
+    runner = Runner(Schedule(trials[:1], 4), Lab({}), folder, Progress(1), lambda *_: None)
+    for slot in range(losses):
+        assert runner.next(slot)
+        runner.lost(slot, "its node died")
+    if runner.next(9):
+        runner.finished(9, Attempt())
+    attempt = folder.record(trials[0].key).attempt
+    assert (attempt.error and attempt.error.code, attempt.retried) == (code, "its node died")

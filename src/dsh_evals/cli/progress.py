@@ -58,5 +58,9 @@ class Progress:
             if attempt.error or not self._live:
                 say(line)
 
+    def lost(self, slot: int) -> None:
+        if self._live:
+            self._live.remove_task(self._rows.pop(slot))
+
     def _count(self) -> str:
         return f"{self._done} of {self._total} trials done"

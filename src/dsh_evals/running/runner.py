@@ -5,18 +5,23 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from dsh_assertions import ModelError
 from dsh_provider import Attempt, Lab, StoppedError, TrialSpec
 
+from ..errors import RefusalError
 from ..store import RunFolder, TrialKey, TrialRecord
 from .schedule import PlannedTrial, Schedule
 
 _INTERRUPTED = "the run was interrupted"
+_MOST_LOSSES = 3
 
 
 class Observer(Protocol):
     def started(self, slot: int, key: TrialKey) -> None: ...
 
     def finished(self, slot: int, record: TrialRecord) -> None: ...
+
+    def lost(self, slot: int) -> None: ...
 
 
 Watch = Callable[[int], AbstractContextManager[Observer]]
@@ -33,6 +38,7 @@ class Runner:
     observer: Observer
     before: Callable[[int, PlannedTrial], None]
     _latest: dict[int, PlannedTrial] = field(default_factory=dict)
+    _losses: dict[PlannedTrial, list[str]] = field(default_factory=dict)
 
     def next(self, slot: int) -> TrialSpec | None:
         if self.lab.stopping.is_set():
@@ -47,6 +53,8 @@ class Runner:
 
     def finished(self, slot: int, attempt: Attempt) -> None:
         trial = self._latest[slot]
+        if losses := self._losses.pop(trial, None):
+            attempt.retried = attempt.retried or losses[-1]
         record = TrialRecord(
             **trial.key._asdict(),
             domain=trial.case.info.domain,
@@ -59,8 +67,20 @@ class Runner:
         self.schedule.finish(trial, record)
         self.observer.finished(slot, record)
 
+    def lost(self, slot: int, why: str) -> None:
+        trial, why = self._latest[slot], self.lab.masker().text(why)
+        losses = self._losses.setdefault(trial, [])
+        losses.append(why)
+        if len(losses) == _MOST_LOSSES:
+            self.finished(slot, Attempt(error=ModelError(code="WORKER_LOST", message=why)))
+            return
+        del self._latest[slot]  # Its warm runtime has gone too.
+        self.observer.lost(slot)
+        self.schedule.give_back(trial)
+
     def abandoned(self, slot: int, error: Exception) -> None:
-        broke = f"a trial could not be run or stored: {self.lab.masker().text(repr(error))}"
+        broke = f"a trial could not be run or stored: {error!r}"
+        broke = self.lab.masker().text(str(error) if isinstance(error, RefusalError) else broke)
         self.schedule.stop(
             _INTERRUPTED if isinstance(error, StoppedError) else broke, regardless=True
         )

@@ -1,10 +1,10 @@
 """Hands out trials to slots, and decides when to hand out no more."""
 
 import threading
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 
 from dsh_provider import Agent, TrialSpec, sandbox_for
 
@@ -13,6 +13,7 @@ from .plan import PlannedCase
 
 _FIRST_FEW = 3
 _LAST_ROUNDS = 4
+_FRONT = -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,57 @@ def interleave(
     return trials
 
 
+class _Lane:
+    """Trials in their order, of which one of the first few may jump the queue."""
+
+    def __init__(self, lookahead: int) -> None:
+        self._lookahead = lookahead
+        self._near: OrderedDict[PlannedTrial, int] = OrderedDict()
+        self._near_by_runtime: dict[Hashable, deque[PlannedTrial]] = defaultdict(deque)
+        self._far: deque[tuple[PlannedTrial, int]] = deque()
+
+    def __bool__(self) -> bool:
+        return bool(self._near)
+
+    @property
+    def first_position(self) -> int:
+        return next(iter(self._near.values()))
+
+    def add(self, trial: PlannedTrial, position: int) -> None:
+        if len(self._near) < self._lookahead:
+            self._near[trial] = position
+            self._near_by_runtime[trial.runtime].append(trial)
+        else:
+            self._far.append((trial, position))
+
+    def put_first(self, trial: PlannedTrial) -> None:
+        """No other trial jumps ahead of it."""
+        self._near[trial] = _FRONT
+        self._near.move_to_end(trial, last=False)
+        self._near_by_runtime[trial.runtime].appendleft(trial)
+
+    def take(self, warm: Hashable) -> PlannedTrial:
+        suited = self.first_position != _FRONT and self._near_by_runtime.get(warm)
+        trial = (suited or self._near_by_runtime[next(iter(self._near)).runtime]).popleft()
+        del self._near[trial]
+        if self._far and len(self._near) < self._lookahead:
+            self.add(*self._far.popleft())
+        return trial
+
+
+@dataclass(frozen=True)
+class Sequel:
+    """Trials that depend on how those before them went. They run on the same warm slots."""
+
+    next_round: Callable[[], Sequence[PlannedTrial]]
+    """Asked whenever every trial so far has ended, until it gives none."""
+    widest_round: Sequence[PlannedTrial]
+
+
+def slots_for(trials: Sequence[PlannedTrial], jobs: int) -> int:
+    return min(jobs, len(trials), sum(not trial.serial for trial in trials) + 1)
+
+
 class Schedule:
     def __init__(
         self,
@@ -68,55 +120,105 @@ class Schedule:
         max_cost: float | None = None,
         spent: float = 0,
         known_errors: Collection[TrialKey] = (),
+        sequel: Sequel | None = None,
     ) -> None:
         """`known_errors` may end in error again without stopping the run."""
-        self.total = len(trials)
-        parallel = sum(not trial.serial for trial in trials)
-        self.slots = min(jobs, len(trials), parallel + 1)
+        self.total = 0
+        self.slots = max(
+            slots_for(trials, jobs), slots_for(sequel.widest_round, jobs) if sequel else 0
+        )
         self.one_of_the_last = next(iter(trials[-_LAST_ROUNDS * self.slots :]), None)
         self.stopped_because: str | None = None
-        self._pending = list(trials)
+        self._closed_because: str | None = None
+        self._sequel = sequel
+        self._empty_lanes()
+        self._busy = 0
         self._serial_running = False
         self._changed = threading.Condition()
         self._max_cost, self._spent = max_cost, spent
         self._first_errors: dict[PlannedTrial, Hashable] = {}
-        self._first: dict[Agent, list[PlannedTrial]] = {}
+        self._first: dict[Agent, list[PlannedTrial]] = defaultdict(list)
         for trial in trials:
-            first = self._first.setdefault(trial.agent, [])
+            first = self._first[trial.agent]
             first += [trial] if len(first) < _FIRST_FEW and trial.key not in known_errors else []
+        self._add(trials)
         self._check_cost()
 
     def take(self, warm: Hashable) -> PlannedTrial | None:
         """The next trial for a slot whose runtime is `warm`, or None when there are no more."""
         with self._changed:
-            while self._pending:
-                free = (t for t in self._pending if not (t.serial and self._serial_running))
-                # Looking only a little ahead saves restarts, yet lets no candidate run ahead.
-                if near := list(islice(free, 2 * self.slots - 1)):
-                    trial = next((t for t in near if t.runtime == warm), near[0])
-                    self._pending.remove(trial)
+            while self._parallel or self._serial or self._sequel:
+                free = [self._parallel] if self._serial_running else [self._parallel, self._serial]
+                if lanes := [lane for lane in free if lane]:
+                    trial = min(lanes, key=lambda lane: lane.first_position).take(warm)
                     self._serial_running |= trial.serial
+                    self._busy += 1
+                    self._changed.notify()  # One slot wakes the next, since there may be thousands.
                     return trial
-                self._changed.wait()
+                if self._sequel and not self._busy:
+                    self._continue_with(self._sequel)
+                else:
+                    self._changed.wait()
+            self._changed.notify_all()
         return None
 
     def finish(self, trial: PlannedTrial, record: TrialRecord) -> None:
         with self._changed:
+            self._busy -= 1
             self._serial_running &= not trial.serial
             self._spent += record.cost or 0
             if self._max_cost and record.cost is None and record.attempt.answer:
                 self.stop("the endpoint reports no token counts, so --max-cost cannot be kept")
             self._check_cost()
             self._check_first_errors(trial, record)
-            self._changed.notify_all()
+            self._changed.notify()
+
+    def give_back(self, trial: PlannedTrial) -> None:
+        """It was taken and has no result, so it is the next, unless the schedule has stopped."""
+        with self._changed:
+            self._busy -= 1
+            self._serial_running &= not trial.serial
+            self._lane_of(trial).put_first(trial)
+            self._stay_closed()
+            self._changed.notify()
 
     def stop(self, because: str, *, regardless: bool = False) -> None:
-        """The reason is kept if it cost a trial, or `regardless` of that."""
+        """The reason is kept if it costs a trial, now or in a sequel, or `regardless` of that."""
         with self._changed:
-            if self._pending or (regardless and not self.stopped_because):
-                self.stopped_because = because
-                self._pending.clear()
-            self._changed.notify_all()
+            self._closed_because = because
+            if self._parallel or self._serial or (regardless and not self.stopped_because):
+                self.stopped_because, self._sequel = because, None
+                self._empty_lanes()
+                self._changed.notify_all()
+
+    def _empty_lanes(self) -> None:
+        # Looking only a little ahead saves restarts, yet lets no candidate run ahead.
+        self._parallel, self._serial = _Lane(2 * self.slots - 1), _Lane(2 * self.slots - 1)
+
+    def _add(self, trials: Sequence[PlannedTrial]) -> None:
+        for position, trial in enumerate(trials, self.total):
+            self._lane_of(trial).add(trial, position)
+        self.total += len(trials)
+        self._stay_closed()
+
+    def _lane_of(self, trial: PlannedTrial) -> _Lane:
+        return self._serial if trial.serial else self._parallel
+
+    def _stay_closed(self) -> None:
+        if because := self.stopped_because or self._closed_because:
+            self.stop(because)
+
+    def _continue_with(self, sequel: Sequel) -> None:
+        """It grades, which takes long, so the lock is let go meanwhile."""
+        self._busy += 1
+        self._changed.release()
+        try:
+            trials = sequel.next_round()
+        finally:
+            self._changed.acquire()
+        self._busy -= 1
+        self._sequel = self._sequel if trials else None
+        self._add(trials)
 
     @property
     def is_spent(self) -> bool:

@@ -14,6 +14,9 @@ class Feed(Protocol):
     def finished(self, slot: int, attempt: Attempt) -> None:
         """The result of the spec that the slot was last given."""
 
+    def lost(self, slot: int, why: str) -> None:
+        """The slot's worker died with its spec, which `next` may now give to any slot."""
+
     def abandoned(self, slot: int, error: Exception) -> None:
         """The slot has no result, and will ask for no more."""
 

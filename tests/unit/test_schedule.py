@@ -1,0 +1,105 @@
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import pytest
+
+from dsh_evals.config.options import Options
+from dsh_evals.errors import RefusalError
+from dsh_evals.running.schedule import Schedule, Sequel
+from dsh_provider import Attempt
+
+RECORD = SimpleNamespace(cost=1, attempt=Attempt())
+
+
+@dataclass(eq=False)
+class Trial:
+    """All that a schedule reads of a trial. It counts how often it is looked at."""
+
+    key: int
+    agent: str = "a"
+    serial: bool = False
+    looks: int = 0
+
+    @property
+    def runtime(self):
+        self.looks += 1
+        return self.agent
+
+
+def drain(schedule):
+    def serve(_):
+        taken = []
+        while trial := schedule.take(None):
+            taken.append(trial.key)
+            schedule.finish(trial, RECORD)
+        return taken
+
+    with ThreadPoolExecutor(schedule.slots) as pool:
+        return sorted(key for keys in pool.map(serve, range(schedule.slots)) for key in keys)
+
+
+def test_only_a_cluster_may_have_more_than_256_slots():
+    assert Options.parse("e2e", {"jobs": "256"}).jobs == 256
+    assert Options.parse("e2e", {"jobs": "2000", "cluster": "local"}).jobs == 2000
+    for flags, message in (({"jobs": 257}, "--cluster"), ({"jobs": 2001, "cluster": "x"}, "2000")):
+        with pytest.raises(RefusalError, match=message):
+            Options.parse("e2e", flags)
+
+
+def test_the_work_for_a_trial_does_not_grow_with_trials_or_slots():
+    trials = [Trial(number) for number in range(10_000)]
+    schedule = Schedule(trials, 1000)
+    assert list(iter(lambda: schedule.take("cold"), None)) == trials
+    assert max(trial.looks for trial in trials) <= 2
+
+
+def test_a_warm_slot_looks_ahead_but_only_a_little():
+    schedule = Schedule([Trial(n, agent) for n, agent in enumerate("abbaabba")], 2)
+    assert [schedule.take("a").key for _ in range(8)] == [0, 3, 4, 1, 2, 7, 5, 6]
+
+
+def test_serial_trials_keep_their_place_in_the_order():
+    schedule, order = Schedule([Trial(n, serial=n % 3 == 1) for n in range(9)], 1), []
+    while trial := schedule.take(None):
+        order.append(trial.key)
+        schedule.finish(trial, RECORD)
+    assert order == list(range(9))
+
+
+def rounds(count):
+    made = [[Trial(10 * r + n, serial=n > 3) for n in range(6)] for r in range(count)]
+    later = iter(made[1:])
+    return made, Sequel(lambda: next(later, []), made[0])
+
+
+def test_slots_wait_for_each_round_of_a_sequel():
+    made, sequel = rounds(50)
+    schedule = Schedule(made[0], 8, sequel=sequel)
+    assert drain(schedule) == [trial.key for trials in made for trial in trials]
+    assert (schedule.slots, schedule.total, schedule.stopped_because) == (5, 300, None)
+
+
+@pytest.mark.parametrize(("count", "stopped"), [(2, False), (3, True)])
+def test_a_cost_that_is_reached_stops_a_sequel_only_if_it_has_more(count, stopped):
+    made, sequel = rounds(count)
+    schedule = Schedule(made[0], 8, max_cost=12, sequel=sequel)
+    assert len(drain(schedule)) == 12
+    assert bool(schedule.stopped_because) is stopped
+
+
+@pytest.mark.parametrize("serial", [False, True])
+def test_a_trial_that_is_given_back_is_the_next_for_any_slot(serial):
+    schedule = Schedule([Trial(0, "a", serial), *(Trial(n, "b") for n in range(1, 9))], 2)
+    schedule.give_back(schedule.take("a"))
+    assert [trial.key for trial in iter(lambda: schedule.take("b"), None)] == list(range(9))
+
+
+def test_a_trial_that_is_given_back_after_a_stop_is_not_run():
+    schedule = Schedule([Trial(0), Trial(1)], 2, max_cost=1)
+    first, second = schedule.take(None), schedule.take(None)
+    schedule.finish(first, RECORD)
+    assert schedule.stopped_because is None
+    schedule.give_back(second)
+    assert schedule.take(None) is None
+    assert "--max-cost" in schedule.stopped_because
