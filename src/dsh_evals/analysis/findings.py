@@ -10,6 +10,7 @@ from ..rehearsal.proof import Proof
 from ..store import Manifest, TrialResult
 from .comparison import Comparison, compare_sides, sides
 from .gates import Baseline, Gate, pass_rate_gate
+from .must_pass import MustPass
 from .tally import CandidateTally, tally_run
 
 
@@ -29,6 +30,7 @@ class Findings:
     """The exit code of a run that was interrupted, or whose reports could not be written."""
     judge_accuracy: JudgeAccuracy | None = None
     """For `rehearse --judge`."""
+    baseline: Manifest | None = None
 
     @classmethod
     def of(
@@ -40,6 +42,7 @@ class Findings:
     ) -> "Findings":
         findings = cls(manifest, list(results), tally_run(manifest, results), options.max_errors)
         findings.notes += map(str, manifest.skipped)
+        findings.baseline = baseline.sides[0].manifest if baseline else None
         first, *others = own = sides(manifest, results)
         if not manifest.rehearsal:
             findings.comparisons = [compare_sides(first, other) for other in others]
@@ -61,12 +64,20 @@ class Findings:
         return sum(tally.not_run for tally in self.summary.values())
 
     @property
+    def must_pass(self) -> dict[str, MustPass]:
+        return {label: each.must_pass for label, each in self.summary.items() if each.must_pass}
+
+    @property
     def exit_code(self) -> Exit:
         if self.cut_short:
             return self.cut_short
         # Whatever --max-errors allows, a run with no verdict at all has shown nothing.
         if self.errors > self.max_errors or self.not_run or 0 < self.errors == len(self.results):
             return Exit.INCOMPLETE
+        if any(each.no_verdict for each in self.must_pass.values()):
+            return Exit.INCOMPLETE
+        if any(each.failed for each in self.must_pass.values()):
+            return Exit.FAILED
         if self.gates:
             good = all(gate.holds for gate in self.gates)
         elif self.proofs:

@@ -10,6 +10,8 @@ from dsh_assertions.toolkit import Record
 
 from ..store import Manifest, TrialResult
 from ..store.records import Status
+from .metrics import metric_means
+from .must_pass import MustPass
 from .stats import pass_rates
 
 
@@ -36,6 +38,9 @@ class CandidateTally(Tally):
     """Like `counted_usage`, the sum over the trials that report it: the least the whole can be."""
     domains: dict[str, Tally]
     categories: dict[str, Tally]
+    metrics: dict[str, float] = {}
+    """Each metric's mean over the graded trials that have it."""
+    must_pass: MustPass | None = None
 
 
 def outcomes(results: Iterable[TrialResult]) -> dict[str, list[bool]]:
@@ -66,6 +71,8 @@ def tally_run(manifest: Manifest, results: Sequence[TrialResult]) -> dict[str, C
             counted_cost=cost,
             domains=_grouped(own, repeats, lambda result: result.domain),
             categories=_grouped(own, repeats, lambda result: result.category),
+            metrics=metric_means(own),
+            must_pass=MustPass.of(manifest, label, own),
         )
     return tallies
 

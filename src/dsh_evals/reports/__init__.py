@@ -23,6 +23,7 @@ def write_reports(run: RunFolder, findings: Findings, baseline: Baseline | None 
     results = {
         "formatVersion": FORMAT_VERSION,
         "rehearsal": findings.manifest.rehearsal,
+        **findings.manifest.model_dump(include={"label", "commit", "dirty", "suite_fingerprint"}),
         "versions": findings.manifest.versions,
         "exitCode": findings.exit_code,
         "trials": findings.results,

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from .outline import Block, Heading, Items, Paragraph
+from .outline import Block, Heading, Items, Paragraph, Title
 
 
 @dataclass
 class FrontPage:
-    verdicts: list[Paragraph] = field(default_factory=list)
+    verdicts: list[Title | Paragraph] = field(default_factory=list)
     figures: list[Block] = field(default_factory=list)
     lists: list[tuple[Heading, Items]] = field(default_factory=list)
 
@@ -17,7 +17,9 @@ def front_page(blocks: Sequence[Block]) -> FrontPage:
     page = FrontPage()
     for block, following in zip(blocks, [*blocks[1:], None], strict=False):
         previous = page.figures[-1] if page.figures else None
-        if isinstance(block, Items) and isinstance(previous, Heading):
+        if isinstance(block, Title):
+            page.verdicts.append(block)
+        elif isinstance(block, Items) and isinstance(previous, Heading):
             page.figures.pop()
             page.lists.append((previous, block))
         elif isinstance(block, Paragraph) and block.strong:

@@ -6,6 +6,7 @@ from typing import TextIO
 from ..analysis.findings import Findings
 from ..analysis.gates import Baseline
 from ..store import RunFolder
+from .naming import commit_of, named
 from .outline import per_trial, spent_by, warned_cases
 from .page import traces
 from .page.changes import changes
@@ -41,6 +42,8 @@ def write_html(
             traces=accounts,
             megabytes=(traces.NEEDED_BYTES // 10**6, traces.OTHER_BYTES // 10**6),
             address=address,
+            commit_of=commit_of,
+            named=named,
             per_trial=per_trial,
             spent_by=spent_by,
         )

@@ -1,4 +1,4 @@
-"""`junit.xml`: a test case for each planned trial and each gate, or for each rehearsed case."""
+"""`junit.xml`: a test case for each planned trial, gate and `mustPass`, or each rehearsed case."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,9 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from dsh_assertions.toolkit import shorten
 
 from ..analysis.findings import Findings
+from ..store import Manifest
 from ..text import printable
+from .outline import must_pass_sentence
 
 _Outcome = Literal["failure", "error", "skipped"]
 
@@ -36,17 +38,19 @@ class _Test:
 
 def junit_xml(findings: Findings) -> str:
     tests = [*(_proofs(findings) if findings.proofs else _trials(findings)), *_gates(findings)]
+    tests += _must_pass(findings)
     suites = defaultdict(list)
     for test in tests:
         suites[test.suite].append(test)
     manifest = findings.manifest
-    title = "dsh-evals rehearsal" if manifest.rehearsal else "dsh-evals"
+    title = printable(manifest.label or "dsh-evals") + (" rehearsal" if manifest.rehearsal else "")
     started = manifest.created.strftime("%Y-%m-%dT%H:%M:%S")
     root = Element("testsuites", {"name": title} | _totals(tests))
     del root.attrib["skipped"]  # Jenkins's schema allows it on a suite only.
     for name, members in suites.items():
         labels = {"name": printable(name), "timestamp": started}
-        SubElement(root, "testsuite", labels | _totals(members)).extend(map(_element, members))
+        suite = SubElement(root, "testsuite", labels | _totals(members))
+        suite.extend([*_properties(manifest), *map(_element, members)])
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
 
@@ -79,6 +83,23 @@ def _gates(findings: Findings) -> Iterator[_Test]:
         outcome: _Outcome | None = None if gate.holds else "failure"
         name = f"{gate.name} [{gate.candidate}]"
         yield _Test("gates", name, outcome, gate.name, [gate.reason, *cases])
+
+
+def _must_pass(findings: Findings) -> Iterator[_Test]:
+    for label, found in findings.must_pass.items():
+        outcome = _OUTCOMES.get("fail" if found.failed else "error" if found.no_verdict else "pass")
+        reasons = [must_pass_sentence(label, found)]
+        yield _Test("gates", f"mustPass [{label}]", outcome, "mustPass", reasons)
+
+
+def _properties(manifest: Manifest) -> Iterator[Element]:
+    known = {"label": manifest.label, "commit": manifest.commit, "dirty": manifest.dirty and "true"}
+    properties = Element("properties")
+    for name, value in known.items():
+        if value:
+            SubElement(properties, "property", name=name, value=printable(value))
+    if len(properties):
+        yield properties
 
 
 def _totals(tests: Sequence[_Test]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from dsh_assertions.toolkit import shorten
 
 from ..text import printable
 from .front_page import FrontPage, front_page
-from .outline import Block, CommandLine, Heading, Items, Paragraph, Table
+from .outline import Block, CommandLine, Heading, Items, Paragraph, Table, Title
 
 # GitHub takes 65,536 characters. This holds however they are counted, with room for a preface.
 _MOST_BYTES = 64_000
@@ -61,6 +61,8 @@ def _parts(page: FrontPage, most: int) -> Iterator[str]:
 
 def _block(block: Block, most: int) -> str:
     match block:
+        case Title(text):
+            return f"## {_inline(text)}"
         case Heading(text):
             return f"### {_inline(text)}"
         case Paragraph(text, strong):

@@ -15,10 +15,14 @@ from ..analysis.figures import amount, points
 from ..analysis.figures import percent as percent
 from ..analysis.findings import Findings
 from ..analysis.gates import Gate
+from ..analysis.metrics import metric_values
+from ..analysis.must_pass import MustPass
 from ..analysis.tally import CandidateTally, Tally
 from ..rehearsal.proof import REFERENCE
 from ..text import plural
 from .alike import alike
+from .naming import listed, named
+from .wording import is_named_by_user
 
 REHEARSAL = (
     "REHEARSAL: the model was scripted. This tests the cases and the pipeline, and says nothing "
@@ -30,14 +34,18 @@ WHICH_TEST = (
     "The comparison asks about cases like these, and counts each case once."
 )
 
-_MOST_NAMES = 30
-_LONGEST_NAME = 200
+_MOST_METRICS = 30
 _LONGEST_SETTING = 60
 
 
 @dataclass(frozen=True)
 class Heading:
     text: str
+
+
+@dataclass(frozen=True)
+class Title(Heading):
+    """The run's name."""
 
 
 @dataclass(frozen=True)
@@ -67,11 +75,13 @@ Block = Heading | Paragraph | Table | Items | CommandLine
 
 
 def outline(findings: Findings) -> list[Block]:
-    blocks: list[Block] = [Paragraph(REHEARSAL, True)] if findings.manifest.rehearsal else []
+    blocks: list[Block] = [*_title(findings)]
+    blocks += [Paragraph(REHEARSAL, True)] if findings.manifest.rehearsal else []
     blocks += _warnings(findings)
     if findings.proofs:
-        return [*blocks, *_proofs(findings), *map(Paragraph, findings.notes)]
-    blocks += [*_trials(findings), *_rates(findings.summary)]
+        return [*blocks, *_proofs(findings), *_must_pass(findings), *map(Paragraph, findings.notes)]
+    blocks += [*_trials(findings), *_rates(findings.summary), *_metrics(findings)]
+    blocks += _must_pass(findings)
     blocks += [Paragraph(note, True) for note in findings.notes]
     for gate in findings.gates:
         blocks += _gate(gate)
@@ -82,11 +92,16 @@ def outline(findings: Findings) -> list[Block]:
     return blocks
 
 
+def _title(findings: Findings) -> Iterator[Block]:
+    name = named(findings.manifest)
+    if earlier := findings.baseline and named(findings.baseline):
+        name = f"{name or 'this run'}, against the baseline {earlier}"
+    if name:
+        yield Title(" ".join(name.split()))
+
+
 def _names(label: str, names: Sequence[str]) -> list[Block]:
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    shown = ", ".join(shorten(name, _LONGEST_NAME) for name in names[:_MOST_NAMES])
-    text = f"{label} ({len(names)}): {shown}{more}"
-    return [Paragraph(text)] if names else []
+    return [Paragraph(f"{label} ({len(names)}): {listed(names)}")] if names else []
 
 
 def warned_cases(findings: Findings) -> dict[str, list[str]]:
@@ -155,6 +170,40 @@ def _rates(summary: dict[str, CandidateTally]) -> Iterator[Block]:
         yield from _names(f"Flaky for {label}", tally.flaky)
         if tally.not_run:
             yield Paragraph(f"{plural(tally.not_run, 'trial')} of {label} never ran.", True)
+
+
+def _metrics(findings: Findings) -> Iterator[Block]:
+    summary = findings.summary
+    names = sorted({n for tally in summary.values() for n in tally.metrics if is_named_by_user(n)})
+    if not names:
+        return
+    rows = [[name] for name in names[:_MOST_METRICS]]
+    for label, tally in summary.items():
+        values = metric_values(r for r in findings.results if r.candidate == label)
+        for row in rows:
+            mean, trials = tally.metrics.get(row[0]), len(values.get(row[0], ()))
+            row.append("-" if mean is None else f"{amount(mean, 2)} ({plural(trials, 'trial')})")
+    yield Table(["mean of the metric", *summary], rows)
+    if rest := len(names) - len(rows):
+        yield Paragraph(f"results.json has {plural(rest, 'more metric')}.")
+
+
+def must_pass_sentence(label: str, found: MustPass) -> str:
+    cases = plural(found.cases, "case")
+    if not (found.failed or found.no_verdict):
+        return f"mustPass holds for {label}: every trial of its {cases} passed."
+    faults = [
+        f"{what} in {listed(ids)}"
+        for what, ids in (("a trial failed", found.failed), ("no verdict", found.no_verdict))
+        if ids
+    ]
+    return (
+        f"mustPass {'FAILS' if found.failed else 'is UNDECIDED'} for {label}: {'; '.join(faults)}."
+    )
+
+
+def _must_pass(findings: Findings) -> list[Block]:
+    return [Paragraph(must_pass_sentence(*each), True) for each in findings.must_pass.items()]
 
 
 def gate_sentence(gate: Gate) -> str:

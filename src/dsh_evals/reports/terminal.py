@@ -6,7 +6,7 @@ from textwrap import indent
 from rich.cells import cell_len
 
 from ..text import printable
-from .outline import Block, CommandLine, Heading, Items, Paragraph, Table
+from .outline import Block, CommandLine, Heading, Items, Paragraph, Table, Title
 
 _LONGEST_CELL = 200
 _LONGEST_REASON = 1500
@@ -18,7 +18,7 @@ _MOST_REASONS = 20
 def plain_text(blocks: Sequence[Block]) -> str:
     lines: list[str] = []
     for previous, block in zip([None, *blocks], blocks, strict=False):
-        if not isinstance(previous, Heading) and (type(previous), type(block)) != (Paragraph,) * 2:
+        if type(previous) is not Heading and (type(previous), type(block)) != (Paragraph,) * 2:
             lines.append("")
         lines += _lines(block)
     return "\n".join(lines)
@@ -48,6 +48,8 @@ def _lines(block: Block) -> Iterator[str]:
         # Part of a command would be another command.
         fits = len(block.text) <= _LONGEST_PARAGRAPH
         yield f"  {block.text if fits else '(too long to print; see results.json)'}"
+    elif isinstance(block, Title):
+        yield f"Summary of {_one_line(block.text, _LONGEST_PARAGRAPH)}"
     else:
         yield _excerpt(block.text, _LONGEST_PARAGRAPH)
 

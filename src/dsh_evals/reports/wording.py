@@ -27,6 +27,12 @@ def without_turn(metric: str) -> str:
     return re.sub(r"^dsh\.turn\.\d+\.", "dsh.", metric)
 
 
+def is_named_by_user(metric: str) -> bool:
+    """With the scores of the user's own graders, and without our rules and counts."""
+    name = without_turn(metric)
+    return not name.startswith("dsh.") or name.startswith(("dsh.check.", "dsh.harbor."))
+
+
 def as_written(cause: str, assertion: AssertionResult | None) -> tuple[str, str] | None:
     """A label and a text. None where the run does not hold the rule."""
     cause = without_turn(cause)

@@ -56,6 +56,7 @@ def index(findings: Findings, grid: Grid, whole: Collection[int], mask: Mask) ->
             if case.description == case.id
             else shorten(mask(case.description), _LONGEST_TEXT),
             "prompt": shorten(mask(case.prompt), _LONGEST_TEXT),
+            "mustPass": case.must_pass,
             "moved": moved[case.id],
             "flaky": [
                 positions[label]

@@ -2,10 +2,11 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import mean
 
+from ...analysis.metrics import metric_values
 from ...store import TrialResult
-from ..wording import without_turn
+from ..wording import is_named_by_user, without_turn
 from .grid import Grid
 
 # These metrics only say whether a rule held, which the table of rules shows.
@@ -32,6 +33,7 @@ class Movement:
     rules: list[Line]
     errors: list[Line]
     metrics: list[Line]
+    """The user's own come before our counts."""
 
     @classmethod
     def of(cls, grid: Grid) -> "Movement":
@@ -42,6 +44,10 @@ class Movement:
         every = list(by_column.values())
         graded = [[result for result in own if result.status != "error"] for own in every]
         return cls(_causes(graded, "fail"), _causes(every, "error"), _metrics(graded))
+
+    @property
+    def named_by_user(self) -> int:
+        return sum(is_named_by_user(line.name) for line in self.metrics)
 
 
 def _causes(columns: list[list[TrialResult]], status: str) -> list[Line]:
@@ -60,16 +66,16 @@ def _causes(columns: list[list[TrialResult]], status: str) -> list[Line]:
 def _metrics(columns: list[list[TrialResult]]) -> list[Line]:
     seen: dict[str, list[list[float]]] = defaultdict(lambda: [[] for _ in columns])
     for index, results in enumerate(columns):
-        for result in results:
-            for name, value in result.metrics.items():
-                if not without_turn(name).startswith(_RULES):
-                    seen[name][index].append(value)
+        for name, found in metric_values(results).items():
+            if not without_turn(name).startswith(_RULES):
+                seen[name][index] = found
     lines = [
-        Line(name, [fmean(own) if own else None for own in values], list(map(len, values)))
+        Line(name, [mean(own) if own else None for own in values], list(map(len, values)))
         for name, values in seen.items()
     ]
 
     def relative(line: Line) -> float:
         return line.spread / (max(abs(value or 0) for value in line.values) or 1)
 
-    return sorted(lines, key=lambda line: (-round(relative(line), 6), line.name))
+    lines.sort(key=lambda line: (-round(relative(line), 6), line.name))
+    return sorted(lines, key=lambda line: not is_named_by_user(line.name))

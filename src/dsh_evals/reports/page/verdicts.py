@@ -9,7 +9,14 @@ from ...analysis.comparison import Comparison
 from ...analysis.findings import Findings
 from ...errors import Exit
 from ...text import plural
-from ..outline import REHEARSAL, WHICH_TEST, gate_sentence, rehearsed, size_of_change
+from ..outline import (
+    REHEARSAL,
+    WHICH_TEST,
+    gate_sentence,
+    must_pass_sentence,
+    rehearsed,
+    size_of_change,
+)
 from .grid import address
 
 Tone = Literal["good", "bad", "open", "plain"]
@@ -27,6 +34,8 @@ class Statement:
 def verdicts(findings: Findings) -> list[Statement]:
     statements = [Statement("open", REHEARSAL)] if findings.manifest.rehearsal else []
     statements += _incomplete(findings)
+    must_pass = list(_must_pass(findings))
+    statements += [each for each in must_pass if each.tone != "good"]
     if findings.proofs:
         is_broken = any(proof.status == "broken" for proof in findings.proofs)
         statements.append(Statement("bad" if is_broken else "good", rehearsed(findings)))
@@ -42,7 +51,19 @@ def verdicts(findings: Findings) -> list[Statement]:
     ]
     if not (findings.proofs or findings.gates or findings.comparisons):
         statements += _counted(findings)
+    statements += [each for each in must_pass if each.tone == "good"]
     return [*statements, *(Statement("open", note) for note in findings.notes)]
+
+
+def _must_pass(findings: Findings) -> Iterator[Statement]:
+    for label, found in findings.must_pass.items():
+        text = must_pass_sentence(label, found)
+        if found.failed or found.no_verdict:
+            why = "No gate and no --max-errors makes allowance for these cases."
+            link = address(mustPass="1", candidate=label)
+            yield Statement("bad" if found.failed else "open", text, why, link)
+        else:
+            yield Statement("good", text)
 
 
 def _evidence(found: Comparison) -> Iterator[str]:

@@ -1,5 +1,5 @@
 // The table of cases, with its search, filters and order.
-const FILTERS = ["q", "status", "domain", "candidate", "rule", "changed", "flaky", "sort"];
+const FILTERS = ["q", "status", "domain", "candidate", "rule", "changed", "flaky", "mustPass", "sort"];
 const ROWS_AT_FIRST = 100;
 const ROWS_AT_A_CLICK = 500;
 const MOST_REASONS = 3;
@@ -47,6 +47,7 @@ function fittingTrials(item, view, words) {
   const isChosen = (position) => column < 0 || position === column;
   if (view.domain && item.domain !== view.domain) return [];
   if (view.flaky && !item.flaky.some(isChosen)) return [];
+  if (view.mustPass && !item.mustPass) return [];
   if (view.changed && !item.moved.some(([way]) => view.changed === "any" || way === view.changed)) return [];
   item.words ??= [item.id, item.domain, item.category, item.description, item.prompt].join("\n").toLowerCase();
   const sought = words.filter((word) => !item.words.includes(word));
@@ -102,6 +103,7 @@ function rowOf({ item, trials }) {
     "th",
     { scope: "row" },
     first ? el("a", { href: linkTo(item, first) }, item.id) : item.id,
+    item.mustPass && el("span.tag", "must pass"),
     hasMoved(item, "worse") && el("span.tag.bad", "worse"),
     hasMoved(item, "better") && el("span.tag.good", "better"),
     item.flaky.length > 0 && el("span.tag.open", "flaky"),

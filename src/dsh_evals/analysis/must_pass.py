@@ -1,0 +1,37 @@
+"""The cases with `mustPass`, for which no gate and no `--max-errors` makes allowance."""
+
+from collections.abc import Iterable
+
+from dsh_assertions.toolkit import Record
+
+from ..rehearsal.proof import REFERENCE
+from ..store import Manifest, TrialResult
+
+
+class MustPass(Record):
+    """How one candidate did on them."""
+
+    cases: int
+    failed: list[str]
+    """Those with a trial that failed."""
+    no_verdict: list[str]
+    """Those with a trial that ended in an error, or never ran."""
+
+    @classmethod
+    def of(
+        cls, manifest: Manifest, label: str, results: Iterable[TrialResult]
+    ) -> "MustPass | None":
+        """None if the candidate has no such case. A rehearsal's bad agents are meant to fail."""
+        ids = {case.id for case in manifest.cases if case.must_pass}
+        if not ids or (manifest.rehearsal and label != REFERENCE):
+            return None
+        statuses = {result.key: result.status for result in results}
+        trials = [key for key in manifest.planned() if key.candidate == label]
+        trials = [key for key in trials if key.case_id in ids]
+
+        def having(*wanted: str | None) -> list[str]:
+            return list(dict.fromkeys(k.case_id for k in trials if statuses.get(k) in wanted))
+
+        cases = len({key.case_id for key in trials})
+        found = cls(cases=cases, failed=having("fail"), no_verdict=having("error", None))
+        return found if cases else None
