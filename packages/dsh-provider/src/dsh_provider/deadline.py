@@ -1,11 +1,13 @@
 """Runs work that may never end, so that it costs no more than its time."""
 
 import ctypes
+import os
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
-from typing import TypeVar
+from contextvars import Context
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar, cast
 
 from .errors import StoppedError
 
@@ -20,42 +22,72 @@ class OverdueError(Exception):
         super().__init__(f"did not end within {seconds:g} s")
 
 
+class _Worker:
+    """A thread that serves one caller at a time. Starting one costs more than most checks."""
+
+    def __init__(self) -> None:
+        self.work: SimpleQueue[Callable[[], Any] | None] = SimpleQueue()
+        self.outcomes: SimpleQueue[tuple[Any, Exception | None]] = SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="dsh-deadline", daemon=True)
+        self._thread.start()
+
+    def give_up(self) -> None:
+        """Raise `SystemExit` in it, so that it neither spins on nor reaches the next trial."""
+        ident, error = ctypes.c_ulong(self._thread.ident or 0), ctypes.py_object(SystemExit)
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, error)
+        self.work.put(None)  # Only now, since the id of an ended thread may be another's.
+        self._thread.join(_GRACE)
+
+    def _serve(self) -> None:
+        while (work := self.work.get()) is not None:
+            try:
+                self.outcomes.put((Context().run(work), None))
+            except Exception as error:
+                self.outcomes.put((None, error))
+            except BaseException as error:  # `sys.exit` in a check is not the caller's exit.
+                self.outcomes.put((None, RuntimeError(repr(error))))
+            del work  # It holds on to a whole trial.
+
+
+_idle: list[_Worker] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
 def within(seconds: Callable[[], float], stop: threading.Event, work: Callable[[], _T]) -> _T:
     """What `work` returns or raises, from a thread that is given up when time runs out.
 
     `seconds` is asked again and again, so it may grow. Once `stop` is set, work that does not end
     within a moment is given up with `StoppedError`.
     """
-    outcome: Future[_T] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except Exception as error:
-            outcome.set_exception(error)
-        except BaseException as error:  # `sys.exit` in a check is not the caller's exit.
-            outcome.set_exception(RuntimeError(repr(error)))
-
-    thread = threading.Thread(target=run, name="dsh-deadline", daemon=True)
-    start = last_calm = time.monotonic()
-    thread.start()
     try:
-        while not wait([outcome], _POLL).done:
+        worker = _idle.pop()
+    except IndexError:
+        worker = _Worker()
+    try:
+        worker.work.put(work)
+        result, error = _outcome(worker, seconds, stop)
+    except BaseException:
+        worker.give_up()
+        raise
+    _idle.append(worker)
+    if error is not None:
+        raise error
+    return cast(_T, result)
+
+
+def _outcome(
+    worker: _Worker, seconds: Callable[[], float], stop: threading.Event
+) -> tuple[Any, Exception | None]:
+    start = last_calm = time.monotonic()
+    while True:
+        try:
+            return worker.outcomes.get(timeout=_POLL)
+        except Empty:
             now = time.monotonic()
-            if not stop.is_set():
-                last_calm = now
-            elif now - last_calm > _GRACE:
-                raise StoppedError
-            if now - start > seconds():
-                raise OverdueError(seconds())
-        return outcome.result()
-    finally:
-        if not outcome.done():
-            _interrupt(thread)
-
-
-def _interrupt(thread: threading.Thread) -> None:
-    """Raise `SystemExit` in it, so that it neither spins on nor reaches the next trial's files."""
-    ident, error = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, error)
-    thread.join(_GRACE)
+        if not stop.is_set():
+            last_calm = now
+        elif now - last_calm > _GRACE:
+            raise StoppedError
+        if now - start > seconds():
+            raise OverdueError(seconds())

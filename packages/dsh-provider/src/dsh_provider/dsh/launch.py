@@ -25,7 +25,7 @@ _ROUTE = "candidate"
 _ROUTER = {"id": "llm-pi-ai", "name": "@deepseek-ai/dsh-llm-pi-ai"}
 _SPILL = {"id": "spill-local", "name": "@deepseek-ai/dsh-spill-local"}
 _STOCK_ROWS = [_ROUTER, _SPILL, QUESTION_SERVICE, *({"id": row_id} for row_id in DEEPSEEK_ROWS)]
-_WITNESS, _INSTRUCTIONS = "witness.mjs", "instructions.mjs"
+_WITNESS, _INSTRUCTIONS, _LOCK_ADDON = "witness.mjs", "instructions.mjs", "lock_addon.mjs"
 _STOCK_MODEL = {"provider": DEEPSEEK, "model": "deepseek-flash"}
 _EFFORTS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 _THINKING_ON = "high"
@@ -54,7 +54,7 @@ class Launch:
         candidate, endpoint = self.agent.candidate, self.agent.endpoint
         make_disposable(self.agent.home, candidate.profile, folder / "home")
         copy_agents_settings(self.agent.variables, folder / "agents")
-        for plugin in (_WITNESS, _INSTRUCTIONS, _USER):
+        for plugin in (_WITNESS, _INSTRUCTIONS, _LOCK_ADDON, _USER):
             shutil.copy(Path(__file__).with_name(plugin), folder)
         patch, instructions = folder / "patch.yml", folder / "instructions.md"
         patch.write_text(self.own_patch, encoding="utf-8")
@@ -143,6 +143,7 @@ def _own_rows(agent: Agent, rows: list[Row]) -> Iterator[Row]:
     if agent.candidate.instructions:
         yield {"insert": [{"id": "dsh-evals-instructions", "name": f"./{_INSTRUCTIONS}"}]}
     yield {"insert": [{"id": "dsh-evals-witness", "name": f"./{_WITNESS}"}]}
+    yield {"insert": [{"id": "dsh-evals-lock-addon", "name": f"./{_LOCK_ADDON}"}]}
     if agent.endpoint:
         router = next((row for row in rows if row.get("name") == _ROUTER["name"]), None)
         routes = {**_routes(rows), _ROUTE: _route(agent, agent.endpoint)}

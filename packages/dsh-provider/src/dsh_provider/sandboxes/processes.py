@@ -30,10 +30,9 @@ def owned_by(
     sessions = {leader for leader in sessions if leader == parent or not psutil.pid_exists(leader)}
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
             member = sessions and hasattr(os, "getsid") and os.getsid(pid) in sessions
-            if pid == parent or member or process.environ().get(OWNER, "").startswith(owner):
-                found.add(process)
+            if pid == parent or member or _is_marked(pid, owner):
+                found.add(psutil.Process(pid))
     for process in [process for process in found if process.pid == parent]:
         with contextlib.suppress(psutil.Error):
             found.update(process.children(recursive=True))
@@ -51,6 +50,14 @@ def end_all(owner: str, parent: int | None = None, sessions: Collection[int] = (
                 with contextlib.suppress(psutil.Error):
                     step(process)
         time.sleep(_PAUSE)
+
+
+def _is_marked(pid: int, owner: str) -> bool:
+    if psutil.LINUX:  # A quick no, since psutil takes ten times as long for each process.
+        with open(f"/proc/{pid}/environ", "rb", buffering=0) as environment:
+            if os.fsencode(f"{OWNER}={owner}") not in environment.readall():
+                return False
+    return psutil.Process(pid).environ().get(OWNER, "").startswith(owner)
 
 
 def _alive(process: psutil.Process) -> bool:

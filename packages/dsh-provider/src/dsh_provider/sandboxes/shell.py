@@ -4,6 +4,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import IO
 
 from dsh_assertions import CommandOutcome
@@ -70,7 +71,8 @@ def run_shell(
     reader.start()
     deadline = time.monotonic() + seconds
     while (code := process.poll()) is None and time.monotonic() < deadline and not stop.is_set():
-        time.sleep(_POLL)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_POLL)
     if code is None or not may_leave_children:
         sandbox.end(role)
     # A service that was left running holds the pipe open, so its end may never come.

@@ -7,6 +7,7 @@ Other secrets are guessed from the name they stand under, or from their shape.
 import re
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any
 
 from dsh_assertions.toolkit import MASK
@@ -40,6 +41,7 @@ _ASSIGNED = (
 _PASSED_ON = re.compile(rf"(?:[a-z_.]*[._])?(?:{_NAMES})", re.IGNORECASE)
 _IDENTIFIER = re.compile(r"(?=.*[._])[a-z_][a-z_.]*", re.IGNORECASE)
 _SHORTEST_FRAGMENT = 8
+_LONGEST_REMEMBERED = 200
 
 
 def is_secret_name(name: str) -> bool:
@@ -74,6 +76,8 @@ class Masker:
         self._paths = [path.removeprefix("$.").removeprefix("arguments.") for path in paths]
         every_name = "|".join([_NAMES, *map(re.escape, sorted(self._names))])
         self._assigned = re.compile(_ASSIGNED.format(names=every_name), re.IGNORECASE)
+        # Most texts of a record are the same few names of fields, tools and rules.
+        self._short_verbatim = lru_cache(4096)(self._verbatim_text)
 
     def holds_key(self, content: bytes) -> bool:
         return self._disguises.are_in(content)
@@ -85,10 +89,8 @@ class Masker:
         if isinstance(value, list):
             return [self.verbatim(item) for item in value]
         if isinstance(value, str):
-            for key in self.keys:
-                if key in value:
-                    value = value.replace(key, _stand_in(key))
-            return self._without_disguised(value, _zeroed)
+            short = len(value) <= _LONGEST_REMEMBERED
+            return self._short_verbatim(value) if short else self._verbatim_text(value)
         return value
 
     def text(self, text: str) -> str:
@@ -109,6 +111,12 @@ class Masker:
         if isinstance(value, list):
             return [self.arguments(item, (*path, str(i))) for i, item in enumerate(value)]
         return self.text(value) if isinstance(value, str) else value
+
+    def _verbatim_text(self, text: str) -> str:
+        for key in self.keys:
+            if key in text:
+                text = text.replace(key, _stand_in(key))
+        return self._without_disguised(text, _zeroed)
 
     def _without_disguised(self, text: str, replace: Callable[[str], str]) -> str:
         parts, done = [], 0
