@@ -48,6 +48,8 @@ class Launch:
     permission_mode: str | None = None
     """What each session must start in. None when the candidate's profile or patches decide."""
     needs: Needs = field(default_factory=Needs)
+    stock: bool = False
+    """Whether it loads no plugin but those of the `sdk` profile and ours."""
 
     def write(self, folder: Path, slot: int) -> tuple[list[str], dict[str, str]]:
         """Lay out a runtime's files in `folder`, and return its command and environment."""
@@ -97,7 +99,8 @@ def plan_launch(
     own = [*_own_rows(agent, rows), *pinned, *withheld_key_rows(agent, provider, rows)]
     own += user_rows(rows) if with_user else ()
     needs = find_needs(agent, binary, patches, rows, provider, environment)
-    return Launch(agent, command, environment, dump_rows(own), provider, model, effort, mode, needs)
+    patch = dump_rows(own)
+    return Launch(agent, command, environment, patch, provider, model, effort, mode, needs, stock)
 
 
 def _compose(

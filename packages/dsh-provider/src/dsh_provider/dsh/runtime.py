@@ -17,6 +17,7 @@ from ..errors import CRASH, StoppedError, TrialError
 from ..sandboxes import Sandbox
 from ..sandboxes.jail import Jail
 from .jailed import JailLink
+from .lasting_shells import end_lasting_shells
 from .launch import Launch
 from .stderr import StderrLog
 
@@ -111,6 +112,10 @@ class Runtime:
     def has_strays(self) -> bool:
         return bool(self.sandbox.running("runtime") - self._own_pids)
 
+    def end_shells(self) -> bool:
+        """End its lasting shells, and say whether any had a job. It can then serve on."""
+        return self.sandbox.keeps_runtime_warm and end_lasting_shells(self._own_pids)
+
     def forget_output(self) -> None:
         """Delete the long command output that DSH keeps for good in the temporary folder."""
         if self._link:
@@ -183,7 +188,8 @@ class Runtime:
 
     def close(self, *, gently: bool = False) -> None:
         """End the runtime and all it started. `gently` first lets its plugins shut down."""
-        if gently and self._started:
+        # DSH's own plugins leave nothing outside the runtime's folder, once they are in a jail.
+        if gently and self._started and not (self.launch.stock and self.jail):
             self._client.close()
         if self._link:
             self._link.close()

@@ -1,7 +1,7 @@
 """Keeps a slot's runtime from one trial to the next, for as long as that is safe.
 
 DSH fixes its sandbox at start and cannot cancel a session. So the runtime is replaced whenever a
-trial may have left something running.
+trial may have left something running, other than a lasting shell and its jobs.
 """
 
 import threading
@@ -26,6 +26,7 @@ from .runtime import Runtime
 _SESSIONS_PER_RUNTIME = 100
 # Looking for stray processes reads every process's environment, so it is skipped after these.
 _IN_PROCESS_TOOLS = {"read", "write", "edit", "todo_write", "subagent", "send_message"}
+_PROCESSES = "processes it left running"
 _TURN_IS_OVER = "turn-is-over"  # For witness.mjs.
 
 
@@ -60,7 +61,9 @@ class WarmRuntime:
                 forget_last = partial(forget_sessions, home, self._last_sessions)
                 conversation.play(runtime, user, forget_last)
             except TrialError:
-                at_rest = conversation.at_rest and not _left_running(conversation, runtime)
+                at_rest = conversation.at_rest and not _left_running(
+                    conversation, runtime, task, attempt
+                )
                 raise
             finally:
                 attempt.seconds = round(conversation.seconds, 3)
@@ -69,7 +72,7 @@ class WarmRuntime:
             if conversation.limit and trace.limit:
                 metric = f"dsh.limits.{conversation.limit}"
                 attempt.guards.append(Rule(metric=metric, passed=False, reason=trace.limit))
-            elif left := _left_running(conversation, runtime):
+            elif left := _left_running(conversation, runtime, task, attempt):
                 serving = task.workspace.keeps_services
                 attempt.warnings += [] if serving else [f"ended the {left}"]
             else:
@@ -117,11 +120,18 @@ def _needs_its_own(task: Task, sandbox: Sandbox) -> bool:
     return task.fresh or (sandbox.rebuildable and has_project_skills(sandbox.root))
 
 
-def _left_running(conversation: Conversation, runtime: Runtime) -> str | None:
+def _left_running(
+    conversation: Conversation, runtime: Runtime, task: Task, attempt: Attempt
+) -> str | None:
+    """What ends only with the runtime. A lasting shell ends here, unless it may be a service."""
     if jobs := conversation.reader.open_jobs.values():
         return f"background jobs it left: {', '.join(jobs)}"
     if {call.name for call in conversation.reader.trace.calls()} - _IN_PROCESS_TOOLS:
         runtime.forget_output()
+        if not runtime.has_strays():
+            return None
+        had_jobs = not task.workspace.keeps_services and runtime.end_shells()
         if runtime.has_strays():
-            return "processes it left running"
+            return _PROCESSES
+        attempt.warnings += [f"ended the {_PROCESSES}"] if had_jobs else []
     return None

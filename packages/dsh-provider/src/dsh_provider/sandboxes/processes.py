@@ -19,7 +19,7 @@ _PAUSE = 0.01
 
 
 def owned_by(
-    owner: str, parent: int | None = None, sessions: Collection[int] = ()
+    owner: str | None, parent: int | None = None, sessions: Collection[int] = ()
 ) -> set[psutil.Process]:
     """The live processes whose owner starts with `owner`, and the descendants of `parent`.
 
@@ -31,7 +31,7 @@ def owned_by(
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
             member = sessions and hasattr(os, "getsid") and os.getsid(pid) in sessions
-            if pid == parent or member or _is_marked(pid, owner):
+            if pid == parent or member or (owner is not None and _is_marked(pid, owner)):
                 found.add(psutil.Process(pid))
     for process in [process for process in found if process.pid == parent]:
         with contextlib.suppress(psutil.Error):
@@ -39,7 +39,7 @@ def owned_by(
     return {process for process in found if _alive(process)}
 
 
-def end_all(owner: str, parent: int | None = None, sessions: Collection[int] = ()) -> None:
+def end_all(owner: str | None, parent: int | None = None, sessions: Collection[int] = ()) -> None:
     """Looks again after each round, since a process may fork while it is being ended."""
     for _ in range(_MOST_ROUNDS):
         if not (processes := owned_by(owner, parent, sessions)):
