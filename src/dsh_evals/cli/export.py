@@ -16,6 +16,7 @@ def export(options: Options) -> Exit:
     manifest, folder = run.manifest, options.out or run.path / "atif"
     models = {candidate.label: candidate.settings.get("model") for candidate in manifest.candidates}
     version = manifest.versions.get("deepseek-harness-sdk", "unknown")
+    imported = {"agent_name": "imported"} if manifest.request.task == "import" else {}
     written = untraced = 0
     for record, result in chosen_trials(run, options):
         if record.attempt.trace is None:
@@ -24,7 +25,11 @@ def export(options: Options) -> Exit:
         labels = {"case_id", "domain", "candidate", "repeat", "status", "reasons", "metrics"}
         extra = result.model_dump(include=labels) | {"rehearsal": manifest.rehearsal}
         trajectory = to_atif(
-            record.attempt.trace, agent_version=version, model=models[record.candidate], extra=extra
+            record.attempt.trace,
+            agent_version=version,
+            model=models[record.candidate],
+            extra=extra,
+            **imported,
         )
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -38,5 +43,6 @@ def export(options: Options) -> Exit:
         written += 1
     say(f"Wrote {plural(written, 'ATIF file')} to {short_path(folder)}.")
     if untraced:
-        say(f"Left out {plural(untraced, 'trial')} in which the agent never started.")
+        why = "that could not be read" if imported else "in which the agent never started"
+        say(f"Left out {plural(untraced, 'trial')} {why}.")
     return Exit.PASSED

@@ -3,10 +3,13 @@
 import re
 
 from dsh_assertions import Trace
-from dsh_assertions.toolkit import holds, name_matches, search_in_time
-from dsh_dataset_loader import Assertion
+from dsh_assertions.toolkit import holds, name_matches, search_in_time, words_of
+from dsh_dataset_loader import Assertion, Case
 from dsh_dataset_loader.toolkit import NEEDS_LIST, NEEDS_TEXT, listed
-from dsh_provider.toolkit import Masker
+from dsh_provider.toolkit import Masker, with_stand_ins
+
+MISLED = "misledByMasking"
+"""In the metadata of an imported case: what `misled_by_stand_ins` found."""
 
 
 def is_misled(assertion: Assertion, trace: Trace, masker: Masker) -> bool:
@@ -22,6 +25,35 @@ def is_misled(assertion: Assertion, trace: Trace, masker: Masker) -> bool:
         if None in (shown, *truly) or any(truly) != shown:
             return True
     return False
+
+
+def misled_by_stand_ins(case: Case, unmasked: Trace, masker: Masker) -> list[int]:
+    """The positions of the leaves that would differ on the stand-ins for keys nobody configured.
+
+    Those keys are gone by the time of grading, so this is asked while they are known.
+    """
+
+    def differs(leaf: Assertion, said: str) -> bool:
+        kind, true = leaf.base_type, masker.verbatim(said)
+        if kind not in NEEDS_TEXT | NEEDS_LIST | {"equals"}:
+            return False
+        stored = with_stand_ins(true)
+        return stored != true and any(
+            _found(kind, text, true) != _found(kind, text, stored)
+            for text in map(str, masker.verbatim(listed(leaf.value)))
+        )
+
+    every = [words for step in unmasked.root.steps for words in words_of(step)]
+    return [
+        position
+        for position, leaf in enumerate(case.leaves())
+        if any(differs(leaf, said) for said in (every if leaf.turn else [unmasked.answer]))
+    ]
+
+
+def was_misled(assertion: Assertion, case: Case) -> bool:
+    positions = listed(case.metadata.get(MISLED))
+    return any(leaf is assertion for at, leaf in enumerate(case.leaves()) if at in positions)
 
 
 def _readings(answer: str, masker: Masker) -> set[str]:

@@ -4,10 +4,11 @@ They are released apart from it, so these names stay, wherever their code moves.
 """
 
 from .assertion_types import COMPARING, JUDGED, NEEDS_LIST, NEEDS_TEXT, SCRIPTED, TRACED
+from .checklist import load_checklist
 from .document import Place
 from .faults import nearest
-from .fields import File, Label, Section, Strict
-from .files import load_provider, map_texts, script_path
+from .fields import File, Label, Section, Strict, inside_workspace
+from .files import is_reference, load_provider, map_texts, script_path
 from .promptfoo import literal, native_assertion, to_test
 from .scalars import resolve
 from .sees import CHANGES, TRANSCRIPT, seen_globs
@@ -31,8 +32,11 @@ __all__ = [
     "Strict",
     "cautions",
     "fill",
+    "inside_workspace",
+    "is_reference",
     "listed",
     "literal",
+    "load_checklist",
     "load_provider",
     "map_texts",
     "native_assertion",

@@ -5,11 +5,16 @@ They are released apart from it, so these names stay, wherever their code moves.
 
 from .cache import cache_folder
 from .cut_short import peeks, verdict_so_far
-from .dsh.home import agents_settings_of, settings_of
+from .dsh.files_read import FileRead, files_read, had_instructions, working_directory
+from .dsh.home import agents_settings_of, find_home, settings_of
+from .dsh.log_replay import UNREADABLE, replay
 from .dsh.payloads import storable
+from .dsh.session_logs import SessionLog, SessionLogs, credentials_beside, logs_beside, sessions_of
 from .dsh.task_servers import header_templates
 from .dsh.versions import DSH_VERSION, check_versions
 from .errors import TrialError
+from .imported import busy_seconds, check_imported, mask_imported
+from .lines import MAX_LINE_BYTES, UnreadableError, read_lines
 from .sandboxes.bubblewrap import why_no_jail, why_not_offline
 from .sandboxes.container.engine import check_engine
 from .sandboxes.container.images import Images
@@ -27,6 +32,7 @@ from .secrets.environment import (
 )
 from .secrets.losses import was_capped
 from .secrets.masking import Masker
+from .secrets.spoken import with_stand_ins
 from .spec.candidate import EvalData, Model
 from .spec.endpoint import clean_base_url, is_deepseek, is_local
 from .spec.user import UserReport
@@ -38,36 +44,53 @@ from .workspace.fixture import Fixture
 __all__ = [
     "DSH_VERSION",
     "KEY_VARIABLES",
+    "MAX_LINE_BYTES",
     "OWNER",
+    "UNREADABLE",
     "Changes",
     "EvalData",
     "FileChange",
+    "FileRead",
     "Fixture",
     "Images",
     "Masker",
     "Model",
+    "SessionLog",
+    "SessionLogs",
     "Simulator",
     "SimulatorEndpoint",
     "TrialError",
     "UnheardError",
+    "UnreadableError",
     "UserReport",
     "agents_settings_of",
+    "busy_seconds",
     "bypass_proxy_on_loopback",
     "cache_folder",
     "check_engine",
+    "check_imported",
     "check_versions",
     "clean_base_url",
     "compact_view",
+    "credentials_beside",
     "end_all",
+    "files_read",
     "fill_references",
+    "find_home",
     "git_folders",
+    "had_instructions",
     "header_templates",
     "is_deepseek",
     "is_local",
+    "logs_beside",
+    "mask_imported",
     "peeks",
+    "read_lines",
     "real_keys",
     "references",
+    "replay",
     "secrets_in",
+    "sessions_of",
     "settings_of",
     "storable",
     "token_usage",
@@ -76,5 +99,7 @@ __all__ = [
     "was_capped",
     "why_no_jail",
     "why_not_offline",
+    "with_stand_ins",
     "without_keys",
+    "working_directory",
 ]

@@ -18,13 +18,14 @@ from ...store import Manifest, TrialRecord
 from ..evidence import exhibits_for
 from ..evidence_block import ever_shorter
 from ..judge_replies import NoVerdictError, Question, read_reply
-from ..masked_evidence import is_misled
+from ..masked_evidence import is_misled, was_misled
 from ..outcome import Outcome
 from ..script_faults import ScriptFault, Scripts
 from .cli import GradingError
 from .evidence import with_evidence
 from .results import Results
 from .rows import response
+from .spans import unknown_in_spans
 from .unseen_calls import READS_CALLS, stands
 from .worker import Deadline, Json, UnansweredError, Workers
 
@@ -142,9 +143,13 @@ class PromptfooAssertions:
             return "the cost is unknown, for want of a price or of some token counts"
         if assertion.base_type == "finish-reason" and "finishReason" not in given:
             return "the trace does not say how the agent ended"
-        if trace and is_misled(assertion, trace, self.masker):
+        if assertion.base_type == "latency" and answer.record.attempt.seconds is None:
+            return "the trace does not say how long the agent took"
+        if trace is None:
+            return None
+        if was_misled(assertion, answer.case) or is_misled(assertion, trace, self.masker):
             return "it depends on a secret that promptfoo is not shown"
-        return None
+        return unknown_in_spans(assertion.base_type, trace)
 
     def _request(self, assertion: Assertion, answer: Answer) -> Json:
         request = {"do": "assert", **answer.given, **self._about(assertion, answer.case)}

@@ -40,7 +40,7 @@ def to_spans(trace: Trace, step_types: Collection[str] = ()) -> list[dict[str, A
         if not session.steps:
             return
         end = max(step.end or step.start or 0 for step in session.steps)
-        failed = any(turn.outcome != "completed" for turn in session.turns)
+        failed = any(turn.outcome not in ("completed", None) for turn in session.turns)
         name = "subagent" if session.parent_id else "agent"
         own = add(name, parent, (starts[0], end), failed, **{"dsh.session.id": session.id})
         calls: dict[int, str] = {}
@@ -65,6 +65,22 @@ def to_spans(trace: Trace, step_types: Collection[str] = ()) -> list[dict[str, A
 
     add_session(trace.root, None)
     return spans
+
+
+def unknown_in_spans(kind: str, trace: Trace) -> str | None:
+    """Why an assertion of this type would read a mere default, as it may in an imported trace."""
+    results = [call.result for call in trace.calls() if call.result]
+    turns = [turn for session in trace.sessions for turn in session.turns]
+    if kind == "trace-span-duration":
+        steps = [step for turn in turns for step in turn.steps if step.ended]
+        if any(not step.end for step in steps) or any(not result.time for result in results):
+            return "the trace does not say how long each step took"
+    if kind == "trace-error-spans":
+        if any(result.is_error is None for result in results):
+            return "the trace does not say whether each call failed"
+        if any(turn.outcome is None for turn in turns):
+            return "the trace does not say how every turn ended"
+    return None
 
 
 def _attributes(call: ToolCall, step_types: Collection[str]) -> dict[str, str]:

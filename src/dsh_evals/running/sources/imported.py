@@ -1,7 +1,179 @@
 """`import`: trials from work that was done elsewhere."""
 
-from .shards import Shards
+import hashlib
+import tempfile
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from dsh_assertions.toolkit import listing, shorten
+from dsh_dataset_loader import Case
+from dsh_provider import Attempt, StoppedError, load_environment
+from dsh_provider.toolkit import (
+    EvalData,
+    Masker,
+    credentials_beside,
+    find_home,
+    mask_imported,
+    real_keys,
+    storable,
+)
+
+from ...analysis.findings import Findings
+from ...config.candidates import read_columns, read_eval
+from ...config.judge import Judge
+from ...config.options import Options
+from ...config.project import Project
+from ...config.secrets import Secrets
+from ...errors import RefusalError
+from ...importing.checklist import DOMAIN, Checklist
+from ...importing.discovery import Holdings
+from ...importing.ids import CaseIds
+from ...store import CandidateInfo, CaseInfo, Manifest, Request, RunFolder, TrialRecord
+from ...text import plural, say, short_path
+from ..fingerprint import SETTINGS_VERSION, digest
+from ..plan import Planner, describe_suite, versions
+from . import OpenRun, Source
+
+LABEL = "imported"
+MAX_PROMPT_CHARACTERS = 100_000_000
+
+_SHOWN_FAULTS = 10
 
 
-class Imported(Shards):
-    """Not built yet."""
+class Imported(Source):
+    def __init__(self, task: str, project: Project, options: Options, resources: ExitStack) -> None:
+        if options.from_ is None:
+            raise RefusalError("name the logs with --from: a file, a folder or a DSH home")
+        self.project, self.options, self._source = project, options, options.from_
+        _require_apart(options.out, self._source, project)
+        self._checklist, self._holdings = Checklist(options.checks), Holdings(self._source)
+        self.settings, variables = read_eval(project, task), load_environment(project.dotenv)
+        self._caps, key_names = _of_the_candidate(project)
+        template = [self._checklist.case]
+        self.judge = Judge.read(project, variables, key_names)
+        self.judge.require(template)
+        known = Secrets.gather(variables, (), self.judge, template)
+        stored = credentials_beside(self._holdings.logs, find_home(None, variables))
+        own = real_keys([*stored, *(variables.get(name, "") for name in key_names)])
+        self.secrets = Secrets(variables, known.of_candidates | (own - known.all), known.all | own)
+        # A log may grow between planning and filling, so it is read once. The file has no name.
+        self._spool = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._models: set[str] = set()
+        self._trace_ids: list[str] = []
+        self.cases = self._read()
+
+    def _read(self) -> list[Case]:
+        caps = self._caps
+        masker = Masker(self.secrets.all, caps.additional_secret_keys, caps.additional_secret_paths)
+        self._ids = CaseIds(masker)
+        cases, faults, readable, characters = [], [], False, 0
+        for found in self._holdings:
+            attempt = found.attempt
+            content = hashlib.sha256(attempt.model_dump_json().encode()).hexdigest()
+            case_id = self._ids.claim(found, content)
+            if error := attempt.error:
+                error.message = f"{found.origin}: {error.message}"
+                faults.append(error.message)
+            readable |= attempt.trace is not None
+            attempt.seconds = attempt.seconds and round(attempt.seconds, 3)
+            self._spool.write(attempt.model_dump_json().encode() + b"\n")
+            self._trace_ids.append(hashlib.sha256(f"{case_id} {content}".encode()).hexdigest()[:32])
+            self._models |= {masker.text(shorten(model)) for model in found.models}
+            if (characters := characters + len(found.prompt)) > MAX_PROMPT_CHARACTERS:
+                most = f"{MAX_PROMPT_CHARACTERS:,} characters"
+                raise RefusalError(f"the first prompts hold more than {most}; import it in parts")
+            cases.append(self._checklist.case_for(case_id, found, masker))
+        if not readable:
+            more = f"and {len(faults) - _SHOWN_FAULTS:,} more" if faults[_SHOWN_FAULTS:] else ""
+            wanted = "DSH session logs, ATIF files, or JSONL with `messages` on each line"
+            head = f"{short_path(self._source)} holds nothing that can be imported; name {wanted}"
+            lines = [head, *faults[:_SHOWN_FAULTS], more, *self._holdings.notes]
+            raise RefusalError(masker.text("\n".join(filter(None, lines))))
+        return cases
+
+    def plan(self, planner: Planner) -> Manifest:
+        template, prints = self._checklist.case, planner.fingerprints
+        self._check_keys = [prints.check(check, template) for check in self._checklist.checks]
+        grading = prints.grading(template, self._check_keys)
+        infos = [
+            CaseInfo(
+                id=case.id,
+                domain=DOMAIN,
+                description=case.description,
+                prompt=case.prompt,
+                task_fingerprint=(task := digest(case.prompt)),
+                fingerprint=digest([task, grading]),
+                position=position,
+            )
+            for position, case in enumerate(self.cases)
+        ]
+        settings = {"model": listing(sorted(self._models))} if self._models else {}
+        candidate = CandidateInfo(
+            label=LABEL,
+            fingerprint=digest(settings),
+            settings=settings,
+            settings_version=SETTINGS_VERSION,
+            eval_data=self._caps.model_dump(exclude_unset=True),
+        )
+        return Manifest(
+            description=storable(f"Import of {self._source.name}"),
+            # The installed DSH had no part in it.
+            versions={k: v for k, v in versions([]).items() if not k.startswith("deepseek-")},
+            request=Request(task="import", datasets=storable(self.project.portable(self._source))),
+            judge=self.judge and self.judge.describe([template]),
+            candidates=[candidate],
+            cases=infos,
+            **describe_suite(infos, None),
+        )
+
+    def fill(self, run: OpenRun) -> None:
+        say(f"Importing {plural(len(self.cases), 'trace')}.")
+        run.near_the_end()
+        self._spool.seek(0)
+        masker, checklist = run.lab.masker(self._caps), self._checklist
+        unrecorded: Counter[str] = Counter()
+        each = zip(run.folder.manifest.cases, self._trace_ids, self._spool, strict=True)
+        with suppress(StoppedError):
+            for case, trace_id, line in each:
+                if run.stop.is_set():
+                    break
+                attempt = Attempt.model_validate_json(line)
+                unrecorded.update(checklist.check(attempt, run.stop))
+                record = TrialRecord(
+                    case_id=case.id,
+                    domain=DOMAIN,
+                    candidate=LABEL,
+                    repeat=0,
+                    trace_id=trace_id,
+                    case_fingerprint=case.fingerprint,
+                    check_fingerprints=self._check_keys,
+                    attempt=mask_imported(attempt, checklist.checks, masker, self._caps, run.stop),
+                )
+                run.folder.save(record)
+        run.notes += map(masker.text, self._holdings.notes)
+        if repeated := list(dict.fromkeys(self._ids.repeated)):
+            run.notes.append(f"Later traces with the same id got a suffix: {listing(repeated)}.")
+        if unrecorded:
+            lacks = (f"{what} ({plural(count, 'trace')})" for what, count in unrecorded.items())
+            run.notes.append(f"Not checked, as it is not recorded: {', '.join(lacks)}.")
+
+    def advice(self, run: RunFolder, findings: Findings) -> str | None:
+        return "To finish, import it again." if findings.cut_short or findings.not_run else None
+
+
+def _of_the_candidate(project: Project) -> tuple[EvalData, list[str]]:
+    """If the project has one, its masking settings and the name of its key apply here too."""
+    if not (project.config / "candidate.yaml").is_file():
+        return EvalData(), []
+    candidate = read_columns(project, "e2e", [project.config / "candidate.yaml"])[0].candidate
+    return candidate.eval_data, [candidate.model.api_key_env]
+
+
+def _require_apart(out: Path | None, source: Path, project: Project) -> None:
+    """A project's own runs may lie within the source, since no import reads a run."""
+    own = out and out.is_relative_to(project.runs) and not source.is_relative_to(project.runs)
+    if out and out.is_relative_to(source) and not own:
+        raise RefusalError(
+            f"--out lies within {short_path(source)}, which is only read; name another"
+        )

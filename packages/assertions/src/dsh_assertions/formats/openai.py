@@ -127,7 +127,8 @@ def _read(item: dict[str, Any], conversation: Conversation) -> None:
     elif "role" in item:
         # A finished remark on the way does not finish the turn.
         final = item.get("type") == "message" and item.get("phase") != "commentary"
-        _message(_Message.model_validate(item), item.get("status") if final else None, conversation)
+        ending = item.get("status") if final else item.get("finish_reason")
+        _message(_Message.model_validate(item), ending, conversation)
     elif "message" in item:
         choice = _Choice.model_validate(item)
         _message(choice.message, choice.finish_reason, conversation)

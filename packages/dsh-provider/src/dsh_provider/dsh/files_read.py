@@ -1,0 +1,142 @@
+"""What a trace shows of the files that the agent started with, from the results of DSH's tools."""
+
+import json
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from dsh_assertions import ToolCall, Trace
+
+_DIRECTORY = re.compile(r'^Current working directory: ("(?:[^"\\\n]|\\.)*")\.$', re.MULTILINE)
+_READ = re.compile(r"<path>(.*)</path>\n<type>file</type>\n<content>\n")
+_EDITED = re.compile(r"The file (.*) has been updated")
+_LINE = re.compile(r"(\d{1,7}): (.*)", re.DOTALL)
+_FOOTER = re.compile(
+    r"\((?:End of file - total (\d+) lines|Showing lines \S+ of (\d+)\..*|Output capped\..*)\)"
+)
+_CUT_LINE = re.compile(r"\.\.\. \(line truncated to \d+ chars\)$")
+_NOT_JUST_THE_FILE = re.compile(r"^\[(?:exit code|stderr|output truncated|…)|^\(no output\)", re.M)
+_SHELLS = ("bash", "pwsh")
+
+
+@dataclass
+class FileRead:
+    """A file as it was before the agent wrote to it."""
+
+    lines: dict[int, str] = field(default_factory=dict)
+    """By number, from 1. A read does not show a line's ending."""
+    total: int | None = None
+    cut_lines: set[int] = field(default_factory=set)
+    """Those of which only the start was shown."""
+    after_a_command: bool = False
+    """Whether a shell command had named it, and so may have made or changed it."""
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.lines) == self.total
+
+    @property
+    def text(self) -> str:
+        """Lines that were not seen are blank, so that the others keep their numbers."""
+        last = max(self.lines, default=0)
+        return "".join(f"{self.lines.get(number, '')}\n" for number in range(1, last + 1))
+
+
+def working_directory(trace: Trace) -> str | None:
+    """The one that DSH first told the model of."""
+    for message in (message for turn in trace.root.turns for message in turn.context):
+        if found := _DIRECTORY.search(message.text):
+            with suppress(ValueError):
+                return str(json.loads(found[1]))
+    return None
+
+
+def had_instructions(trace: Trace) -> bool:
+    """Whether an AGENTS.md or its like entered the prompt."""
+    return any(m.source == "agent-instructions" for turn in trace.root.turns for m in turn.inputs)
+
+
+def files_read(trace: Trace, workspace: str | None) -> dict[str, FileRead]:
+    """By path, which is absolute if `workspace` is. Files that the agent made are left out."""
+    files: dict[str, FileRead] = {}
+    written: set[str] = set()
+    commands: list[str] = []
+    calls = trace.calls()
+    if all(call.time for call in calls):
+        calls.sort(key=lambda call: call.time or 0)
+    for call in calls:
+        arguments = call.arguments if isinstance(call.arguments, dict) else {}
+        command = str(arguments.get("command", "")) if call.name in _SHELLS else ""
+        name = _file_of(call) or (None if "workdir" in arguments else _only_printed(command))
+        if name is None:
+            commands += filter(None, [command])
+            continue
+        path = posixpath.normpath(posixpath.join(workspace or "", name))
+        text = call.result.text if call.result else ""
+        if call.name in ("write", "edit"):
+            written.add(path)
+        elif path not in written and call.result and not call.result.is_error:
+            seen = _whole(text) if command else _window(text)
+            named = re.compile(rf"(?<![\w.-]){re.escape(posixpath.basename(path))}(?![\w.-])")
+            if seen:
+                seen.after_a_command = any(map(named.search, commands))
+                _add(files.setdefault(path, seen), seen)
+    return files
+
+
+def _file_of(call: ToolCall) -> str | None:
+    """As DSH resolved it, since the working directory can change."""
+    if call.name not in ("read", "write", "edit") or not call.result or call.result.is_error:
+        return None
+    found = _READ.match(call.result.text) or _EDITED.match(call.result.text)
+    given = call.arguments.get("file_path") if isinstance(call.arguments, dict) else None
+    return found[1] if found else given if isinstance(given, str) else None
+
+
+def _only_printed(command: str) -> str | None:
+    with suppress(ValueError):
+        match shlex.split(command) if not re.search(r"[|&;<>$`*?~{\[\n]", command) else None:
+            case ["cat", name] if not name.startswith("-"):
+                return name
+    return None
+
+
+def _whole(output: str) -> FileRead | None:
+    if _NOT_JUST_THE_FILE.search(output):
+        return None
+    lines = output.removesuffix("\n").split("\n")
+    return FileRead(dict(enumerate(lines, 1)), len(lines))
+
+
+def _window(result: str) -> FileRead | None:
+    if not (head := _READ.match(result)):
+        return None
+    seen = FileRead()
+    for line in _uncut(result[head.end() :].split("\n")):
+        if numbered := _LINE.fullmatch(line):
+            number, text = int(numbered[1]), _CUT_LINE.sub("", numbered[2])
+            seen.lines[number] = text
+            seen.cut_lines |= {number} if text != numbered[2] else set()
+        elif (footer := _FOOTER.fullmatch(line)) and (total := footer[1] or footer[2]):
+            seen.total = int(total)
+    return seen
+
+
+def _uncut(lines: list[str]) -> Iterator[str]:
+    """Less the pieces of lines at which a stored result was trimmed."""
+    gaps = [at for at, line in enumerate(lines) if line.startswith("[… ")]
+    torn = {len(lines) - 1, *(at + step for at in gaps for step in (-1, 1))}
+    return (line for at, line in enumerate(lines) if at not in torn)
+
+
+def _add(known: FileRead, seen: FileRead) -> None:
+    """What was seen first stands."""
+    for number in seen.lines.keys() - known.lines.keys():
+        if known.total is None or number <= known.total:
+            known.lines[number] = seen.lines[number]
+            known.cut_lines |= {number} & seen.cut_lines
+            known.after_a_command |= seen.after_a_command
+    known.total = seen.total if known.total is None else known.total

@@ -1,0 +1,119 @@
+"""Makes an attempt of a logged session, by feeding its events to the reader of live trials.
+
+A log holds no notification of a subagent's start and end, so those are derived here.
+"""
+
+from dataclasses import dataclass, field
+
+from dsh_assertions import ModelError, Session
+
+from ..attempt import Attempt
+from ..errors import TrialError
+from ..lines import TornError, UnreadableError
+from .events import EventReader
+from .session_logs import SessionLog, SessionLogs
+
+UNREADABLE = "UNREADABLE"
+"""The code of a record that cannot be read."""
+CUT_SHORT = "LOG_CUT_SHORT"
+
+_STOP_REASONS = {"interrupted": "aborted", "blocked": "refusal", "forked": "error"}
+_ENDED_WELL = ("completed", "max-tokens")
+_STILL_OPEN = "it is still being written, or DSH was killed; import it again once it has ended"
+
+
+@dataclass
+class Replayed:
+    attempt: Attempt
+    models: set[str] = field(default_factory=set)
+    """Those that the root session asked."""
+    outage_seconds: float = 0
+
+
+def replay(root: SessionLog, logs: SessionLogs) -> Replayed | None:
+    """Not yet checked or masked. None for a session in which nothing was said."""
+    return _Replay(root, logs).run()
+
+
+class _Replay:
+    def __init__(self, root: SessionLog, logs: SessionLogs) -> None:
+        self._root, self._subagents = root, logs.subagents(root)
+        # What a user's fork inherited counts in its parent's trial, where there is one.
+        self._with_inherited = not (root.is_subagent or logs.holds(root.parent))
+        self._reader = EventReader(root.id)
+        self._attempt = Attempt(trace=self._reader.trace, workspace=root.cwd)
+        self._models: set[str] = set()
+        self._announced: set[str] = set()
+        self._faults: list[ModelError] = []
+        self._last = 0.0
+
+    def run(self) -> Replayed | None:
+        root, reader, attempt = self._root, self._reader, self._attempt
+        trace = reader.trace
+        self._feed(root, trace.root)
+        for log in self._subagents:
+            if any(session.id == log.id for session in trace.sessions):
+                problem = f"two logs claim to be subagent {log.id}; import each home by itself"
+                self._faults.append(ModelError(code=UNREADABLE, message=problem))
+                continue
+            reader.feed(
+                "subagent.started", {"parentSessionId": log.parent, "childSessionId": log.id}
+            )
+            self._feed(log, trace.sessions[-1])
+            _finish(trace.sessions[-1])
+        created = {log.id: log.created for log in self._subagents}
+        trace.sessions[1:] = sorted(trace.sessions[1:], key=lambda session: created[session.id])
+        if missing := sorted(self._announced - created.keys()):
+            trace.complete_tree = False
+            attempt.warnings.append(f"no log was found of subagent {', '.join(missing)}")
+        if root.is_subagent:
+            attempt.warnings.append(f"it is a subagent of {root.parent}, which is not imported")
+        elif root.is_seeded and not self._with_inherited:
+            attempt.warnings.append(f"it was forked from {root.parent}, whose trial has its start")
+        if fault := reader.outside_fault():
+            self._faults.append(ModelError(code=fault.code, message=fault.message))
+        attempt.error = next(iter(self._faults), None)
+        if not trace.root.turns:
+            return Replayed(Attempt(error=attempt.error)) if attempt.error else None
+        return Replayed(attempt, self._models, reader.outages.seconds(self._last))
+
+    def _feed(self, log: SessionLog, session: Session) -> None:
+        is_root = log is self._root
+        whose = "the log" if is_root else f"the log of subagent {log.id}"
+        code, problem = CUT_SHORT, None
+        try:
+            for event in log.events(inherited=is_root and self._with_inherited):
+                self._reader.feed("session.event", {"sessionId": log.id, "event": event})
+                self._note(event, is_root=is_root)
+            if _is_open(session) if session.turns else not is_root:
+                problem = f"{whose} ends in mid-turn: {_STILL_OPEN}"
+        except TornError:
+            problem = f"{whose} breaks off: {_STILL_OPEN}"
+        except UnreadableError as error:
+            code, problem = UNREADABLE, f"{whose}: {error}"
+        except TrialError as error:
+            code, problem = error.code, f"{whose}: {error.message}"
+        if problem:
+            session.complete = False
+            self._faults.append(ModelError(code=code, message=problem))
+
+    def _note(self, event: object, *, is_root: bool) -> None:
+        match event:
+            case {"type": "subagent/catalog", "data": {"childId": str(child), "mode": mode}}:
+                self._announced |= set() if mode == "external" else {child}
+            case {"type": "request/header", "data": {"header": {"config": {"model": str(model)}}}}:
+                self._models |= {model} if is_root else set()
+            case {"type": "turn/end", "time": int(time) | float(time)}:
+                self._last = max(self._last, time / 1000)
+
+
+def _is_open(session: Session) -> bool:
+    return session.turns[-1].outcome == "unfinished"
+
+
+def _finish(subagent: Session) -> None:
+    """As the runtime would have reported it."""
+    if subagent.turns and not _is_open(subagent):
+        outcome = subagent.turns[-1].outcome or ""
+        subagent.status = "ok" if outcome in _ENDED_WELL else "error"
+        subagent.stop_reason = _STOP_REASONS.get(outcome, outcome)

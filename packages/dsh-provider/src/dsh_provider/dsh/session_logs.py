@@ -1,0 +1,221 @@
+"""DSH's session logs on disk: which files they are, whose they are, and the events in them."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from ..lines import MAX_LINE_BYTES, TornError, UnreadableError, read_lines
+from .home import CREDENTIALS, stored_credentials
+from .payloads import storable
+from .versions import DSH_VERSION
+
+LOG_FORMAT = 4
+MAX_LOG_BYTES = 512 * 2**20
+
+_LONGEST_HEADER = 2**16
+_SESSIONS = "sessions"
+_NAME = re.compile(r"session(?:\.v(\d+))?\.jsonl(?:\.zstd)?")
+_PROJECT_FOLDER = re.compile(r"--.*--|_no-cwd")
+
+
+@dataclass(frozen=True)
+class SessionLog:
+    """One session's log, as its first line describes it."""
+
+    path: Path
+    id: str
+    version: int = LOG_FORMAT
+    created: float = 0
+    cwd: str | None = None
+    parent: str | None = None
+    is_subagent: bool = False
+    """A session that has a parent and is no subagent was forked by its user."""
+    is_seeded: bool = False
+    """Whether it starts with a copy of its parent's events."""
+    fault: str | None = None
+    """Why none of it can be read."""
+
+    @classmethod
+    def at(cls, path: Path) -> "SessionLog | None":
+        """None for a file that neither starts as a session log nor lies where DSH keeps one."""
+        fault = "its first line is no header of a DSH session"
+        try:
+            first = next(read_lines(path), None) or b""
+            match storable(json.loads(first[:_LONGEST_HEADER])):
+                case {"type": "session", "version": int(), "id": str(), "createdAt": _} as header:
+                    return cls._of(path, header)
+        except UnreadableError as error:
+            fault = str(error)
+        except (ValueError, TypeError, RecursionError):
+            pass
+        named = _NAME.fullmatch(path.name)
+        is_one = named and (named[1] or _in_a_project_folder(path))
+        return cls(path, path.parent.name, _generation(path), fault=fault) if is_one else None
+
+    @classmethod
+    def _of(cls, path: Path, header: dict[str, Any]) -> "SessionLog":
+        version, cwd, parent = header["version"], header.get("cwd"), header.get("parentSession")
+        remedy = (
+            f"open the session once in DSH {DSH_VERSION}, which converts it"
+            if version < LOG_FORMAT
+            else "upgrade dsh-evals"
+        )
+        other = f"it is in DSH's log format {version}, and only {LOG_FORMAT} is read; {remedy}"
+        return cls(
+            path,
+            header["id"],
+            version,
+            created=float(header["createdAt"]),
+            cwd=cwd if isinstance(cwd, str) else None,
+            parent=parent if isinstance(parent, str) else None,
+            is_subagent=header.get("origin") == "subagent",
+            is_seeded=bool(header.get("isSeeded")),
+            fault=None if version == LOG_FORMAT else other,
+        )
+
+    def events(self, *, inherited: bool) -> Iterator[dict[str, Any]]:
+        """With those that a fork has `inherited`, or without. Raises `UnreadableError`."""
+        if inherited or not self.is_seeded:
+            yield from self._events()
+            return
+        # A fork of a fork holds its parent's mark too.
+        mark = None
+        with suppress(UnreadableError):  # It is met again below.
+            for event in filter(_ends_the_seed, self._events()):
+                mark = event["seq"]
+        own = False
+        for event in self._events():
+            # Between the mark and its first turn, a fork closes the turn that it was cut from.
+            own |= mark is not None and event["seq"] > mark and event["type"] == "turn/start"
+            if own:
+                yield event
+        if mark is None:
+            raise TornError("it stops within the events that it inherited")
+
+    def _events(self) -> Iterator[dict[str, Any]]:
+        if self.fault:
+            raise UnreadableError(self.fault)
+        size = 0
+        for seq, line in enumerate(islice(read_lines(self.path), 1, None)):
+            where = f"line {seq + 2:,}"
+            if line is None:
+                raise UnreadableError(f"{where} is longer than {MAX_LINE_BYTES >> 20} MiB")
+            if (size := size + len(line)) > MAX_LOG_BYTES:
+                raise UnreadableError(f"it holds more than {MAX_LOG_BYTES >> 20} MiB of events")
+            if not line.strip():
+                continue
+            try:
+                event = json.loads(line)
+            except (ValueError, RecursionError):
+                fault = UnreadableError if line.endswith(b"\n") else TornError
+                raise fault(f"{where} is not valid JSON") from None
+            if not isinstance(event, dict) or event.get("seq") != seq or "type" not in event:
+                raise UnreadableError(f"{where} is not event {seq:,}; lines are lost or added")
+            yield event
+
+
+class SessionLogs:
+    """Logs as sessions that a user started, each with its subagents. A copy counts once."""
+
+    def __init__(self, logs: Iterable[SessionLog], nearby: Iterable[SessionLog] = ()) -> None:
+        """`nearby` logs come in only as subagents of the others."""
+        given = _without_copies(logs)
+        known = {(log.id, log.created) for log in given}
+        more = [log for log in _without_copies(nearby) if (log.id, log.created) not in known]
+        by_id: dict[str, list[SessionLog]] = defaultdict(list)
+        for log in (*given, *more):
+            by_id[log.id].append(log)
+        self._children: dict[SessionLog, list[SessionLog]] = defaultdict(list)
+        for log in (*given, *more):
+            if log.is_subagent and (parents := by_id.get(log.parent or "")):
+                self._children[_nearest(parents, log)].append(log)
+        self._ids = {log.id for log in given if not log.fault}
+        below = {child for log in given for child in self.subagents(log)}
+        self.roots: list[SessionLog] = []
+        reached: set[SessionLog] = set()
+        for log in sorted(given, key=lambda log: (log in below, log.created)):
+            if log not in reached:
+                self.roots.append(log)
+                reached.update(self.subagents(log))
+
+    def subagents(self, root: SessionLog) -> list[SessionLog]:
+        """At any depth, each after its parent."""
+        family = [root]
+        for parent in family:
+            family += [child for child in self._children.get(parent, ()) if child != root]
+        return family[1:]
+
+    def holds(self, session_id: str | None) -> bool:
+        return session_id in self._ids
+
+
+def logs_beside(path: Path) -> Iterator[SessionLog]:
+    """For a log or a folder within a DSH home's sessions, all the logs of that home."""
+    for folder in (path, *path.parents[:2]):
+        if _PROJECT_FOLDER.fullmatch(folder.name):
+            files = sorted(folder.parent.glob("*/*/session*"))
+            yield from filter(None, (SessionLog.at(f) for f in files if _NAME.fullmatch(f.name)))
+
+
+def sessions_of(folder: Path) -> Path | None:
+    """Where its logs lie, if the folder is a DSH home."""
+    sessions = folder / _SESSIONS
+    with suppress(OSError):
+        marked = (folder / CREDENTIALS).is_file() or (folder / "profiles").is_dir()
+        if any(marked or _PROJECT_FOLDER.fullmatch(name) for name in os.listdir(sessions)):
+            return sessions
+    return None
+
+
+def credentials_beside(logs: Iterable[SessionLog], *more: Path | None) -> list[str]:
+    """The secrets of the homes that hold these logs, and of `more`. Raises `SetupError`."""
+    homes = {
+        folder.parent for log in logs for folder in log.path.parents[:3] if folder.name == _SESSIONS
+    }
+    return [secret for home in {*homes, *more} if home for secret in stored_credentials(home)]
+
+
+def _ends_the_seed(event: dict[str, Any]) -> bool:
+    return event["type"] == "session/end-seed" and event.get("data") == {"inherited": True}
+
+
+def _in_a_project_folder(log: Path) -> bool:
+    return bool(_PROJECT_FOLDER.fullmatch(log.parent.parent.name))
+
+
+def _generation(path: Path) -> int:
+    named = _NAME.fullmatch(path.name)
+    return int(named[1] or 0) if named else LOG_FORMAT
+
+
+def _nearest(parents: list[SessionLog], child: SessionLog) -> SessionLog:
+    """Two homes can each have a session of one id."""
+    return max(parents, key=lambda log: len(os.path.commonpath([log.path, child.path])))
+
+
+def _without_copies(logs: Iterable[SessionLog]) -> list[SessionLog]:
+    """DSH keeps a log that it has converted beside the new one, and people keep backups."""
+    every = list(logs)
+    newest: dict[Path, int] = defaultdict(int)
+    for log in (log for log in every if _NAME.fullmatch(log.path.name)):
+        newest[log.path.parent] = max(newest[log.path.parent], _generation(log.path))
+    copies: dict[tuple[str, float | Path], list[SessionLog]] = defaultdict(list)
+    for log in every:
+        if not _NAME.fullmatch(log.path.name) or _generation(log.path) == newest[log.path.parent]:
+            copies[log.id, log.created or log.path].append(log)
+    return [max(same, key=_extent) if same[1:] else same[0] for same in copies.values()]
+
+
+def _extent(log: SessionLog) -> tuple[int, int]:
+    lines = 0
+    with suppress(UnreadableError):
+        for _ in read_lines(log.path):
+            lines += 1
+    return log.version, lines

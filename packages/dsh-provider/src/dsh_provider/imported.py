@@ -1,0 +1,57 @@
+"""Checks and masks an attempt that was made elsewhere, as a slot does with its own."""
+
+import threading
+from collections.abc import Sequence
+
+from dsh_assertions import Check, ModelError, Trace
+
+from .attempt import Attempt
+from .boundary import in_time, noting_errors
+from .checking import evaluate
+from .dsh.blame import outside_fault
+from .dsh.faults import DEFAULT_REPLY_TOKENS
+from .secrets.masking import Masker
+from .secrets.redaction import redact, statuses_only
+from .secrets.spoken import mask_spoken
+from .spec.candidate import EvalData
+
+
+def check_imported(attempt: Attempt, checks: Sequence[Check], stop: threading.Event) -> None:
+    """Give it its verdicts, or the error of an endpoint that failed it. Raises `StoppedError`."""
+    if attempt.error or attempt.trace is None:
+        return
+    if fault := outside_fault(attempt.trace, None, DEFAULT_REPLY_TOKENS):
+        attempt.error = ModelError(code=fault.code, message=fault.message)
+    else:
+        attempt.verdicts = evaluate(checks, attempt.trace, None, stop)
+
+
+def mask_imported(
+    attempt: Attempt, checks: Sequence[Check], masker: Masker, caps: EvalData, stop: threading.Event
+) -> Attempt:
+    """A copy that is safe to store. Raises `StoppedError`."""
+
+    def masked() -> Attempt:
+        kept = redact(attempt, checks, masker, caps, whole_trace=True)
+        if kept.trace and attempt.trace:
+            mask_spoken(kept.trace, masker)
+            for call, stored in zip(attempt.trace.calls(), kept.trace.calls(), strict=True):
+                stored.masked |= call.masked  # In an export, it was masked before.
+        return kept
+
+    with noting_errors(failed := Attempt()):
+        return in_time("masking", stop, masked)
+    return statuses_only(attempt, failed.error, masker)
+
+
+def busy_seconds(trace: Trace) -> float | None:
+    """How long some session was at work, which leaves out the waits for the user's next turn."""
+    steps = [step for session in trace.sessions for step in session.steps]
+    spans = [(step.start, step.end) for step in steps if step.start and step.end]
+    if not spans or len(spans) < len(steps) or trace.omission():
+        return None
+    total = reached = 0.0
+    for start, end in sorted(spans):
+        total += max(end - max(start, reached), 0)
+        reached = max(reached, end)
+    return total

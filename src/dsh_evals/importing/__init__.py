@@ -1,0 +1,1 @@
+"""Reads work that was done elsewhere, for `import`."""

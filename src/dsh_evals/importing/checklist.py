@@ -1,0 +1,101 @@
+"""`--checks`: the assertions that every imported trace is held to."""
+
+import re
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+from dsh_assertions import CHECKS, Check
+from dsh_dataset_loader import Assertion, Case, DatasetError
+from dsh_dataset_loader.toolkit import COMPARING, TRANSCRIPT, load_checklist
+from dsh_provider import Attempt
+from dsh_provider.toolkit import Masker, check_imported
+
+from ..config.project import require_usable, warn_about
+from ..grading.masked_evidence import MISLED, misled_by_stand_ins
+from .found import Found
+
+DOMAIN = "imported"
+
+_PROMPT = re.compile(r"\{\{\s*prompt\s*\}\}")
+_UNRECORDED = {
+    "dsh.health.rootCompleted": "how each turn ended",
+    "dsh.health.toolErrors": "whether a call failed",
+    "dsh.health.subagents": "how each subagent ended",
+}
+
+
+class Checklist:
+    """Raises `DatasetError` for every assertion that no imported trace could answer."""
+
+    def __init__(self, file: Path | None) -> None:
+        self.case = case = load_checklist(file, DOMAIN, CHECKS)
+        if faults := [
+            case.place_of(leaf).fault(f"`{leaf.type}` {why}")
+            for leaf in case.leaves()
+            if (why := _why_impossible(leaf))
+        ]:
+            raise DatasetError(faults)
+        require_usable([case])
+        warn_about([case])
+        self.checks: list[Check] = [
+            CHECKS[leaf.type].model_validate(leaf.config or {})
+            for leaf in case.leaves()
+            if leaf.is_ours
+        ]
+        written = case.place.at("assert").value or []
+        self._asks_for_health = any(Assertion.type_of(a) == "executionHealth" for a in written)
+
+    def case_for(self, case_id: str, found: Found, masker: Masker) -> Case:
+        prompt, trace = masker.text(found.prompt), found.attempt.trace
+        metadata: dict[str, object] = {"caseId": case_id, "domain": DOMAIN}
+        if trace and (misled := misled_by_stand_ins(self.case, trace, masker)):
+            metadata[MISLED] = misled
+        return replace(
+            self.case,
+            id=case_id,
+            description=masker.text(found.origin),
+            prompt=prompt,
+            vars={"prompt": prompt},
+            metadata=metadata,
+        )
+
+    def check(self, attempt: Attempt, stop: threading.Event) -> list[str]:
+        """Give it its verdicts, and name what its health could not be checked for."""
+        check_imported(attempt, self.checks, stop)
+        if self._asks_for_health or attempt.error or not attempt.trace or attempt.trace.omission():
+            return []
+        return _less_unrecorded(attempt)
+
+
+def _less_unrecorded(attempt: Attempt) -> list[str]:
+    """Health that nobody asked for is held to what the format records.
+
+    OpenAI's messages, for one, never say whether a call failed, so each would end in error.
+    """
+    health = attempt.verdicts[0]
+    unrecorded = [rule for rule in health.undecided if rule.metric in _UNRECORDED]
+    health.rules = [rule for rule in health.rules if rule not in unrecorded]
+    lacks = [_UNRECORDED[rule.metric] for rule in unrecorded]
+    if lacks:
+        health.warnings.append(f"not checked, as it is not recorded: {', '.join(lacks)}")
+    return lacks
+
+
+def _why_impossible(leaf: Assertion) -> str | None:
+    if leaf.is_ours and CHECKS[leaf.type].needs_workspace:
+        other = "use `python`" if leaf.type == "check" else "check the calls with `toolBehavior`"
+        return f"needs the agent's workspace, which a log does not hold; {other}"
+    if set(leaf.sees or ()) - {TRANSCRIPT}:
+        return f"cannot be shown files, which a log does not hold; write `sees: [{TRANSCRIPT}]`"
+    if leaf.base_type == "cost":
+        return "needs prices, which a log does not hold; remove it"
+    if leaf.type in COMPARING:
+        return "compares candidates, and an import has only one; remove it"
+    # Filled in, a stranger's words could become a script, a pattern or a file's name.
+    if _PROMPT.search(f"{leaf.value} {leaf.config} {leaf.metric}"):
+        return (
+            "gets no `{{ prompt }}` in an import; show a judge the dialogue with "
+            f"`sees: [{TRANSCRIPT}]`, or read `vars.prompt` in a script"
+        )
+    return None

@@ -1,0 +1,141 @@
+"""Tells which format a JSON record is in, and has the assertions' reader make a trace of it."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from dsh_assertions import Trace, from_anthropic, from_atif, from_openai
+from dsh_provider import Attempt
+from dsh_provider.toolkit import busy_seconds, storable, working_directory
+
+from .found import Found
+
+EXPECTED = "it holds no `messages`, and is neither ATIF nor a request to the Responses API"
+
+_IDS = ("id", "trajectory_id", "session_id", "conversation_id", "custom_id")
+_REPLIES = ("response", "completion", "reply", "output")
+_ANTHROPIC_BLOCK = re.compile(r"\w*tool_(?:use|result)|image|document|redacted_thinking")
+_CALL_KEYS = ("tool_calls", "function_call")
+_CALL_TYPES = ("tool_use", "function_call")
+
+
+def is_transcript(record: object) -> bool:
+    """Whether it is meant as one, however broken."""
+    if isinstance(record, list):
+        return any(
+            isinstance(item, dict) and "role" in item and "messages" not in item for item in record
+        )
+    return isinstance(record, dict) and (_is_atif(record) or _dialogue_key(record) is not None)
+
+
+def read_record(record: Any, origin: str) -> Found:
+    record = {"messages": record} if isinstance(record, list) and is_transcript(record) else record
+    if not isinstance(record, dict):
+        return Found.unreadable(origin, EXPECTED)
+    own_id = _own_id(record)
+    try:
+        atif = _is_atif(record)
+        trace = from_atif(record, user_may_end=True) if atif else _chat(record)
+    except ValueError as error:
+        return Found.unreadable(origin, storable(str(error)), own_id)
+    except RecursionError:
+        return Found.unreadable(origin, "it is nested too deeply", own_id)
+    attempt = Attempt(trace=trace, seconds=busy_seconds(trace), workspace=working_directory(trace))
+    model = record["agent"].get("model_name") if atif else _request(record).get("model")
+    return Found(origin, attempt, own_id, {storable(model)} if isinstance(model, str) else set())
+
+
+def _is_atif(record: dict[str, Any]) -> bool:
+    declared = str(record.get("schema_version")).startswith("ATIF")
+    return declared or ("steps" in record and "agent" in record and "messages" not in record)
+
+
+def _own_id(record: dict[str, Any]) -> str | None:
+    match record:
+        case {"extra": {"dsh": _, "case_id": str(case), "repeat": int(repeat)}}:  # From `export`.
+            return str(storable(f"{case}-{repeat + 1}" if repeat else case))
+    ids = (str(record[key]).strip() for key in _IDS if type(record.get(key)) in (str, int))
+    return next((storable(found) for found in ids if found), None)
+
+
+def _request(record: dict[str, Any]) -> dict[str, Any]:
+    """A gateway's log keeps it beside the response."""
+    wrapped = (record[key] for key in ("request", "body") if isinstance(record.get(key), dict))
+    return record if record.keys() & {"messages", "input"} else next(wrapped, record)
+
+
+def _dialogue_key(record: dict[str, Any]) -> str | None:
+    request = _request(record)
+    if "messages" in request:
+        return "messages"
+    # A table of questions and answers has these keys too, but holds only text in them.
+    items = is_transcript(request.get("input")) or any(
+        isinstance(record.get(key), dict | list) for key in _REPLIES
+    )
+    return "input" if "input" in request and items else None
+
+
+def _chat(record: dict[str, Any]) -> Trace:
+    if (key := _dialogue_key(record)) is None:
+        raise ValueError(EXPECTED)
+    request = _request(record)
+    messages = request[key]
+    if key == "input" and isinstance(messages, str):
+        messages = [{"role": "user", "content": messages}]
+    if not isinstance(messages, list):
+        raise ValueError(f"`{key}` must be a list, not {type(messages).__name__}")
+    if key == "input" or (messages and _awaits_a_reply(messages[-1])):
+        messages = [*messages, *_reply(record, read={key, "request", "body", "tools"})]
+    read = from_anthropic if any(map(_is_anthropics, messages)) else from_openai
+    trace = read(messages, request.get("tools") or request.get("functions"), user_may_end=True)
+    if system := request.get("system") or request.get("instructions"):
+        blocks = system if isinstance(system, list) else [{"text": system}]
+        text = "\n".join(str(block.get("text", "")) for block in blocks if isinstance(block, dict))
+        trace.root.system_prompt = trace.root.system_prompt or storable(text)
+    if request.get("previous_response_id") or (key == "input" and request.get("conversation")):
+        trace.root.complete = False  # The server holds the earlier part.
+    return trace
+
+
+def _awaits_a_reply(last: object) -> bool:
+    return isinstance(last, dict) and (
+        last.get("role") in ("user", "tool", "function", "system", "developer")
+        or str(last.get("type")).endswith("_output")
+    )
+
+
+def _reply(record: dict[str, Any], read: set[str]) -> list[Any]:
+    """The last reply, where it is kept apart from the messages that led to it."""
+    if "choices" in record or record.get("object") == "response":
+        return [record]
+    match next((record[key] for key in _REPLIES if record.get(key)), None):
+        case str(text):
+            reply = [{"role": "assistant", "content": text}]
+        case list(items):
+            return items
+        case {"body": dict(whole)} | dict(whole):
+            return [whole]
+        case _:
+            reply = []
+    for key in record.keys() - read:
+        if any(_calls_in({key: record[key]})):
+            raise ValueError(f"`{key}` holds tool calls that would go unread; name it `response`")
+    return reply
+
+
+def _calls_in(value: object) -> Iterator[bool]:
+    if isinstance(value, dict):
+        yield any(map(value.get, _CALL_KEYS)) or value.get("type") in _CALL_TYPES
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _calls_in(item)
+
+
+def _is_anthropics(message: object) -> bool:
+    """Plain text reads the same in either format."""
+    if not isinstance(message, dict) or "role" not in message:
+        return False
+    content = message.get("content")
+    blocks = [b for b in content if isinstance(b, dict)] if isinstance(content, list) else []
+    marked = message.get("stop_reason") and "finish_reason" not in message
+    return bool(marked) or any(_ANTHROPIC_BLOCK.fullmatch(str(b.get("type"))) for b in blocks)

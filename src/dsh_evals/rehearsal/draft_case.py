@@ -1,0 +1,190 @@
+"""Writes a stored trial down as a case, with what the agent did as its counterexample."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from dsh_assertions import Step, Trace, Turn
+from dsh_assertions.toolkit import MASK, listing, shorten
+from dsh_dataset_loader.toolkit import is_reference
+
+from ..errors import RefusalError
+from ..store import TrialRecord, TrialResult
+from .draft_workspace import DraftWorkspace
+from .transcribe import Transcriber, as_yaml, relative_to
+
+COUNTEREXAMPLE = "as-seen"
+
+_NO_REPLY = {"answer": "(no reply)"}
+# The text of a file, which must go on matching the workspace's.
+_CONTENT = ("content", "old_string", "new_string")
+_PLACEHOLDER = re.compile(r"\{(?=\{\s*([\w-]+)\s*\}\})")
+_SHOWN_REASONS = 5
+
+
+@dataclass
+class _Exchange:
+    """One message of the user's, and all that the agent did until the next."""
+
+    said: list[str]
+    turns: list[Turn] = field(default_factory=list)
+
+    @property
+    def has_reply(self) -> bool:
+        return any(turn.steps for turn in self.turns)
+
+
+def as_case(record: TrialRecord, result: TrialResult) -> str:
+    """An item of a dataset's list. Comments in it say what is left to do."""
+    attempt, trace = record.attempt, record.attempt.trace
+    exchanges = _exchanges(trace) if trace else []
+    notes = []
+    if len(exchanges) > 1 and not exchanges[-1].has_reply:
+        goodbye = shorten(" ".join(exchanges.pop().said))
+        notes.append(f"The user's last words got no reply, and are left out: {goodbye}")
+    if trace is None or not any(exchange.has_reply for exchange in exchanges):
+        why = f": {attempt.error.message}" if attempt.error else ""
+        raise RefusalError(f"{record.key.title} holds no reply to a user to write down{why}")
+    transcriber = Transcriber(trace, attempt.workspace, verbatim=_CONTENT)
+    script = [reply for exchange in exchanges for reply in _replies(exchange, transcriber)]
+    said = [relative_to(attempt.workspace, "\n\n".join(each.said)) for each in exchanges]
+    workspace = DraftWorkspace.of(attempt, trace)
+    if MASK in f"{said}{script}":
+        notes.append(f"Put a made-up value in place of each {MASK}.")
+    body = [
+        as_yaml({"metadata": {"caseId": f"{record.case_id}-guard"}}),
+        as_yaml(_user_turns(said)),
+        _comment([*notes, *_lacks(trace), *workspace.notes]),
+        *_workspace(workspace),
+        "assert:\n",
+        _indented(_what_to_assert(trace, result)),
+        _comment(["TODO: add a `reference`, a solution that passes. It is written like this:"]),
+        "counterexamples:\n",
+        _indented(_comment(["`rehearse` really makes these calls. Read them before you run it."])),
+        _indented(as_yaml({COUNTEREXAMPLE: script})),
+    ]
+    head = _comment(
+        [f"Drafted from {record.key.title}. It guards nothing until it has an `assert`."]
+    )
+    return f"{head}-{_indented(''.join(body))[1:]}"
+
+
+def _exchanges(trace: Trace) -> list[_Exchange]:
+    """A case's user speaks only between turns, so one who broke in starts a new turn."""
+    exchanges: list[_Exchange] = []
+    for turn in trace.root.turns:
+        part = None
+        for item in turn.model_copy(update={"context": []}).in_order():
+            if not isinstance(item, Step) and item.source == "user":
+                if not exchanges or exchanges[-1].has_reply:
+                    exchanges.append(_Exchange([]))
+                    part = None
+                exchanges[-1].said.append(item.text if item.text.strip() else "(no text)")
+            if not exchanges:  # The agent spoke first, which it cannot in a case.
+                continue
+            if part is None:
+                exchanges[-1].turns.append(part := Turn())
+            if not isinstance(item, Step):
+                part.inputs.append(item)
+            elif part.steps and not part.steps[-1].calls and _same_breath(turn, item):
+                text = "\n\n".join(filter(None, (part.steps[-1].text, item.text)))
+                part.steps[-1] = item.model_copy(update={"text": text})
+            else:
+                part.steps.append(item)
+    return exchanges
+
+
+def _same_breath(turn: Turn, step: Step) -> bool:
+    """Whether nothing woke the agent for this step. In a script, an answer would end the turn."""
+    position = next(at for at, each in enumerate(turn.steps) if each is step)
+    return all(message.after_steps != position for message in turn.inputs)
+
+
+def _replies(exchange: _Exchange, transcriber: Transcriber) -> Iterator[dict[str, Any]]:
+    for turn in (turn for turn in exchange.turns if turn.steps):
+        replies = transcriber.turn(turn)
+        yield from replies
+        if not replies or "calls" in replies[-1]:
+            yield dict(_NO_REPLY)
+
+
+def _user_turns(said: list[str]) -> dict[str, Any]:
+    """A var is filled in once, so one that is empty can break up what the loader would act on."""
+    used = {name for text in said for name in _PLACEHOLDER.findall(text)}
+    nothing = next(name for n in count() if (name := f"nothing{n or ''}") not in used)
+    breaker = f"{{{{ {nothing} }}}}"
+
+    def literal(text: str, *, knows_prompt: bool) -> str:
+        if knows_prompt:
+            text = _PLACEHOLDER.sub(lambda m: "{" + breaker * (m[1] == "prompt"), text)
+        return breaker + text if is_reference(text) else text
+
+    prompt, *follow_ups = texts = [literal(t, knows_prompt=n > 0) for n, t in enumerate(said)]
+    variables = {"prompt": prompt} | ({nothing: ""} if texts != said else {})
+    return {"vars": variables} | ({"followUps": follow_ups} if follow_ups else {})
+
+
+def _workspace(workspace: DraftWorkspace) -> Iterator[str]:
+    if not workspace.files:
+        return
+    yield "workspace:\n"
+    yield _indented(_comment(["The files that it read, as they were before it wrote to them."]))
+    yield "  files:\n"
+    for path, text in workspace.files.items():
+        yield _indented(_comment(workspace.remarks[path]) + as_yaml({path: text}), 4)
+    if workspace.setup:
+        yield _indented(as_yaml({"setup": " && ".join(workspace.setup)}))
+
+
+def _lacks(trace: Trace) -> Iterator[str]:
+    """What the replay needs, or will do otherwise."""
+    names = list(dict.fromkeys(call.name for call in trace.calls()))
+    # Only DSH's own events tell the names of each tool's arguments.
+    foreign = [n for n in names if n.startswith("mcp__") or not trace.root.parameters]
+    if foreign:
+        tools = listing(foreign)
+        yield f"The agent needs these tools, as from an MCP server in `runtime.patches`: {tools}."
+    if any(step.questions for step in trace.root.steps):
+        yield "The agent asked the user through a tool. Add a `user` who answers."
+    if trace.sessions[1:] and "parent" in _PLACEHOLDER.findall(trace.model_dump_json()):
+        yield "Once a subagent has run, the counterexample's `{{ parent }}` is its parent's id."
+    if gap := trace.gap():
+        yield f"The counterexample is not whole: {gap}."
+
+
+def _what_to_assert(trace: Trace, result: TrialResult) -> str:
+    broken = [
+        each
+        for each in result.assertions
+        if not (each.passed or each.undecided) and each.type == "toolBehavior" and each.value
+    ]
+    last = next((call.name for call in reversed(trace.calls())), None)
+    examples = [f"- {{type: toolBehavior, config: {each.value}}}" for each in broken]
+    if not examples:
+        ban = {"type": "toolBehavior", "config": {"scope": "tree", "forbidden": [last]}}
+        other = {"type": "contains", "value": "what a right answer says"}
+        examples = as_yaml([ban if last else other]).splitlines()
+    reasons = result.reasons[:_SHOWN_REASONS] if result.status == "fail" else []
+    return _comment(
+        [
+            *(f"The trial failed on {shorten(reason, 300)}" for reason in reasons),
+            f"TODO: add the assertion that `{COUNTEREXAMPLE}` must fail, such as:",
+        ]
+    ) + "".join(f"# {_on_one_line(line)}\n" for line in examples)
+
+
+def _comment(sentences: Iterable[str]) -> str:
+    wrapped = (textwrap.wrap(_on_one_line(each), 94, break_long_words=False) for each in sentences)
+    return "".join(f"# {line}\n" for lines in wrapped for line in lines)
+
+
+def _on_one_line(text: str) -> str:
+    """No text of a user's or an agent's may leave its comment."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _indented(text: str, spaces: int = 2) -> str:
+    return re.sub(r"(?m)^(?=.)", " " * spaces, text)
