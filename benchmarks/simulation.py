@@ -1,8 +1,8 @@
 """Checks the statistics on simulated agents whose true pass rates are known.
 
 Prints Markdown tables, and exits 1 if false alarms are too common, an interval covers too rarely,
-or the gate misses too many regressions. Each comparison draws a new suite, so the truth is the mean
-of the population the cases come from.
+the gate misses too many regressions, or `--settle` misses its targets. Each comparison draws a new
+suite, so the truth is the mean of the population the cases come from.
 """
 
 import argparse
@@ -10,10 +10,18 @@ import random
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import product, repeat
 from math import sqrt
 
-from dsh_evals.stats import Interval, Outcomes, check_regression, pass_rates
+from dsh_evals.stats import (
+    Interval,
+    Outcomes,
+    check_regression,
+    pass_rates,
+    settle,
+    share_changes,
+    suspect_level,
+)
 
 SIZES = (10, 30, 100)
 # Trials per case, before and after.
@@ -23,6 +31,16 @@ MOST_FALSE_ALARMS = 0.05
 LEAST_COVERAGE = 0.93
 # How often the gate must trip on the change, by population, cases and repeats.
 LEAST_POWER = {("steady", 30, (3, 3)): 0.75, ("mixed", 30, (3, 3)): 0.45}
+
+SETTLE_CASES = 30
+SETTLE_REPEATS = (1, 3)
+# Its runs are cheap, so it takes so many for each of `--rounds`.
+SETTLE_ROUNDS_EACH = 5
+# One case's chance to pass, before and after. With None the agents are equal.
+COLLAPSE = (1.0, 0.0)
+FALLS = {"None": None, "100% to 0%": COLLAPSE, "90% to 30%": (0.9, 0.3)}
+LEAST_NAMED = 0.95
+MOST_TRIALS = 100
 
 
 @dataclass(frozen=True)
@@ -82,6 +100,78 @@ def simulate(
         difference_covered += covers(gate.paired.interval, rate - population.mean)
     counts = (different, worse, tripped, rate_covered, difference_covered)
     return Figures(*(count / rounds for count in counts))
+
+
+@dataclass(frozen=True)
+class Settled:
+    """Of the simulated runs of `e2e:compare --settle`."""
+
+    named: float
+    """The share that named the case that fell."""
+    named_wrongly: float
+    """The share that named any other."""
+    trials: float
+    """Their mean, the planned ones included."""
+
+
+def simulate_settling(
+    population: Population, fall: tuple[float, float] | None, repeats: int, rounds: int
+) -> Settled:
+    generator = random.Random(f"settle {population.name} {fall} {repeats}")
+
+    def passes(chance: float) -> bool:
+        return generator.random() < chance
+
+    named = named_wrongly = trials = 0
+    for _ in range(rounds):
+        chances = {str(case): (population.draw(generator),) * 2 for case in range(SETTLE_CASES)}
+        if fall:
+            chances["fell"] = fall
+            del chances["0"]
+        before, after = (
+            {case: [passes(both[side]) for _ in range(repeats)] for case, both in chances.items()}
+            for side in (0, 1)
+        )
+        suspects = [case for case, change in share_changes(before, after).items() if change < 0]
+        trials += 2 * len(chances) * repeats
+        broken = set()
+        for case in suspects:
+            fresh = ((passes(old), passes(new)) for old, new in repeat(chances[case]))
+            found = settle(fresh, suspect_level(len(suspects)))
+            trials += 2 * found.pairs
+            broken |= {case} if found.finding == "broken" else set()
+        named += "fell" in broken
+        named_wrongly += bool(broken - {"fell"})
+    return Settled(named / rounds, named_wrongly / rounds, trials / rounds)
+
+
+def missed_by_settling(fall: tuple[float, float] | None, repeats: int, found: Settled) -> list[str]:
+    """With no allowance for the simulation's own error."""
+    missed = {
+        f"named a sound case {found.named_wrongly:.1%}": found.named_wrongly > MOST_FALSE_ALARMS
+    }
+    if (fall, repeats) == (COLLAPSE, 1):
+        missed[f"named the broken case {found.named:.1%}"] = found.named < LEAST_NAMED
+        missed[f"took {found.trials:.1f} trials"] = found.trials > MOST_TRIALS
+    return [text for text, is_missed in missed.items() if is_missed]
+
+
+def report_settling(rounds: int) -> list[str]:
+    """Prints its table, and gives the targets that were missed."""
+    rows, problems = [], []
+    for (name, fall), repeats in product(FALLS.items(), SETTLE_REPEATS):
+        found = [simulate_settling(each, fall, repeats, rounds) for each in POPULATIONS]
+        named, wrongly = cells(found, "named", "named_wrongly")
+        trials = " / ".join(f"{each.trials:.1f}" for each in found)
+        rows.append([name, str(repeats), named if fall else "-", wrongly, trials])
+        problems += [
+            f"--settle, {population.name}, fall {name}, repeats {repeats}: {problem}"
+            for population, each in zip(POPULATIONS, found, strict=True)
+            for problem in missed_by_settling(fall, repeats, each)
+        ]
+    header = ["One case's fall", "Repeats", "Named it", "Named another", "Trials in all"]
+    print_table(f"`--settle` on {SETTLE_CASES} cases, in {rounds} runs:", header, rows)
+    return problems
 
 
 def covers(interval: Interval | None, truth: float) -> bool:
@@ -156,12 +246,13 @@ def main() -> int:
         [*setup, "Called worse", "Gate tripped", "Difference covered"],
         changed_rows,
     )
+    problems += report_settling(SETTLE_ROUNDS_EACH * rounds)
     for problem in problems:
         print(f"Out of bounds: {problem}", file=sys.stderr)
     return 1 if problems else 0
 
 
-def cells(figures: Sequence[Figures], *fields: str) -> list[str]:
+def cells(figures: Sequence[Figures | Settled], *fields: str) -> list[str]:
     return [" / ".join(f"{100 * getattr(x, field):.1f}" for x in figures) for field in fields]
 
 

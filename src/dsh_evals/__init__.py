@@ -7,8 +7,9 @@ from .errors import RefusalError
 
 if TYPE_CHECKING:
     from .results import Results
+    from .running.forecast import Forecast
 
-__all__ = ["RefusalError", "Results", "open_run", "run"]
+__all__ = ["Forecast", "RefusalError", "Results", "open_run", "run"]
 
 
 def __getattr__(name: str) -> Any:
@@ -17,4 +18,8 @@ def __getattr__(name: str) -> Any:
         from .results import Results
 
         return Results
+    if name == "Forecast":
+        from .running.forecast import Forecast
+
+        return Forecast
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

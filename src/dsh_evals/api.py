@@ -3,15 +3,28 @@
 import threading
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from .errors import RefusalError, refusing
 from .text import printing
 
 if TYPE_CHECKING:
     from .results import Results
+    from .running.forecast import Forecast
 
 
+@overload
+def run(task: str = ..., *, dry_run: Literal[True], **flags: Any) -> "Forecast": ...
+@overload
+def run(
+    task: str = ...,
+    *,
+    project: str | PathLike[str] | None = ...,
+    verbose: bool = ...,
+    stop: threading.Event | None = ...,
+    dry_run: Literal[False] = ...,
+    **flags: Any,
+) -> "Results": ...
 def run(
     task: str = "e2e",
     *,
@@ -19,17 +32,18 @@ def run(
     verbose: bool = False,
     stop: threading.Event | None = None,
     **flags: Any,
-) -> "Results":
+) -> "Results | Forecast":
     """Do what `dsh-evals TASK` does. The other keywords are its flags, such as `min_pass_rate`.
 
     `project` is the project's folder, by default found from the working directory. `verbose`
     prints what is otherwise logged. Setting `stop` ends the run as Ctrl-C would. Raises
-    `RefusalError` where the task would exit with 2.
+    `RefusalError` where the task would exit with 2. With `dry_run` it returns a `Forecast`.
     """
     from .cli.progress import Progress
     from .config.options import Options
     from .config.project import Project
     from .results import Results
+    from .running.forecast import Forecast
     from .running.pipeline import SOURCES, run_pipeline
 
     if task not in SOURCES:
@@ -39,6 +53,8 @@ def run(
     with printing(verbose), refusing():
         found = Project.find(None if project is None else Path(project))
         finished = run_pipeline(task, found, Options.parse(task, flags), Progress, stop)
+    if isinstance(finished, Forecast):
+        return finished
     if finished.signalled:
         # The run is stored and graded, and the program that was told to stop should now do so.
         raise KeyboardInterrupt

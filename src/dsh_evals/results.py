@@ -10,9 +10,11 @@ from .analysis.comparison import Comparison
 from .analysis.findings import Findings
 from .analysis.gates import Gate
 from .analysis.tally import CandidateTally, tally_run
+from .config.options import Options
 from .rehearsal.judge_accuracy import JudgeAccuracy
 from .rehearsal.proof import Proof
 from .store import Manifest, RunFolder, TrialResult
+from .store.extra_trials import extra_trials
 from .store.records import SkippedCase
 
 
@@ -38,6 +40,8 @@ class Results:
     proofs: list[Proof] = field(repr=False)
     manifest: Manifest = field(repr=False)
     judge_accuracy: JudgeAccuracy | None = field(default=None, repr=False)
+    extra_trials: list[TrialResult] = field(default_factory=list, repr=False)
+    """Those that `--settle` added."""
 
     @property
     def skipped(self) -> list[SkippedCase]:
@@ -45,7 +49,8 @@ class Results:
 
     def attempt(self, trial: TrialResult) -> Attempt:
         """All that is stored of a trial: its `trace`, file `changes` and `hooks`."""
-        record = RunFolder(self.path, self.manifest).record(trial.key)
+        run = RunFolder(self.path, self.manifest)
+        record = (extra_trials(run) if trial.key.is_extra else run).record(trial.key)
         if record is None:
             raise LookupError(f"{self.path} no longer holds {trial.key.title}")
         return record.attempt
@@ -62,15 +67,20 @@ class Results:
             findings.proofs,
             findings.manifest,
             findings.judge_accuracy,
+            findings.extra,
         )
 
     @classmethod
     def read(cls, run: RunFolder) -> "Results":
         trials, stored = run.results(), run.read_results(_Stored)
-        findings = Findings(run.manifest, trials, tally_run(run.manifest, trials))
+        extra = extra_trials(run).results()
+        summary = tally_run(run.manifest, trials, extra)
+        findings = Findings(run.manifest, trials, summary, extra=extra)
         # A resume that was killed leaves conclusions about other trials.
         if stored is None or stored.trials != trials or (findings.not_run and not stored.exit_code):
             stored = _Stored()
+        if run.manifest.request.settle and stored.exit_code is None:
+            return cls.of(run.path, Findings.of(run.manifest, trials, Options(), extra=extra))
         findings.comparisons, findings.gates = stored.comparisons, stored.gates
         findings.proofs, findings.judge_accuracy = stored.proofs, stored.judge_accuracy
         return cls.of(run.path, findings, stored.exit_code)

@@ -144,8 +144,8 @@ def test_errors_that_a_resume_knows_of_do_not_stop_it(trials, known):
 
 @pytest.mark.parametrize(("losses", "code"), [(2, None), (3, "WORKER_LOST")])
 def test_a_trial_whose_worker_dies_runs_elsewhere_but_not_for_ever(trials, tmp_path, losses, code):
-    folder = RunFolder(tmp_path, Manifest())
-    runner = Runner(Schedule(trials[:1], 4), Lab({}), folder, Progress(1), lambda *_: None)
+    folder, schedule = RunFolder(tmp_path, Manifest()), Schedule(trials[:1], 4)
+    runner = Runner(schedule, Lab({}), folder, Progress(schedule, folder.manifest), lambda *_: None)
     for slot in range(losses):
         assert runner.next(slot)
         runner.lost(slot, "its node died")

@@ -32,3 +32,15 @@ def test_the_gate_catches_a_fifth_of_thirty_cases_breaking(population):
 def test_figures_out_of_bounds_are_named():
     bad = simulation.Figures(0.2, 0.2, 0.2, 0.8, 0.8)
     assert len(simulation.broken_bounds(bad, bad, ROUNDS)) == 5
+
+
+@pytest.mark.parametrize("population", simulation.POPULATIONS, ids=lambda each: each.name)
+@pytest.mark.parametrize("fall", [None, simulation.COLLAPSE], ids=["equal", "collapse"])
+def test_settling_names_a_broken_case_cheaply_and_rarely_a_sound_one(population, fall):
+    found = simulation.simulate_settling(population, fall, 1, 600)
+    assert simulation.missed_by_settling(fall, 1, found) == []
+
+
+def test_missed_targets_of_settling_are_named():
+    bad = simulation.Settled(0.94, 0.06, 101)
+    assert len(simulation.missed_by_settling(simulation.COLLAPSE, 1, bad)) == 3

@@ -5,7 +5,7 @@ with no verdict, and not a change in the cases or in their grading.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from statistics import fmean
 from typing import Any, Literal
 
@@ -18,9 +18,18 @@ from .figures import points
 from .side import Side, sides
 from .stats import Interval, Outcomes, Paired, compare
 from .stats.rates import ALPHA
+from .suspects import Inquiry, inquiries
 from .tally import outcomes
 
-__all__ = ["Comparison", "Side", "changed_candidate", "compare_sides", "differences", "sides"]
+__all__ = [
+    "Comparison",
+    "Side",
+    "changed_candidate",
+    "compare_candidates",
+    "compare_sides",
+    "differences",
+    "sides",
+]
 
 _MEASURES: dict[str, Callable[[TrialResult], float | None]] = {
     "tokens": lambda result: result.usage.total if result.usage else None,
@@ -57,13 +66,29 @@ class Comparison(Record):
     """The interval, stretched over every way that those trials could have turned out."""
     withheld: str | None = None
     """Why the verdict is undecided, although the graded trials differ beyond chance."""
+    broken: list[str] = []
+    """Cases that got worse beyond chance: by `--settle` or, against a baseline, by its gate."""
+    unsettled: list[str] = []
+    """Suspects that `--settle` neither found broken nor cleared."""
+    suspects: list[Inquiry] | None = None
+    """None without `--settle`."""
+    picked_by_failure: str | None = None
+    """The side on whose failures `--failed` picked the other's cases."""
+
+    @property
+    def unfinished(self) -> list[str]:
+        """The suspects that errors or a stop have left open, which a resume goes on with."""
+        return [each.case_id for each in self.suspects or () if each.finding == "open"]
 
     @property
     def other_causes(self) -> str:
         """What else than the agent differs between the runs, as a clause, or nothing."""
         causes = [f"{plural(len(self.changed), 'case')} changed"] if self.changed else []
         causes += [f"the {role} changed" for role in _ROLES if _changed(role, self.settings)]
-        return f"{' and '.join(causes)} between the runs" if causes else ""
+        clauses = [f"{' and '.join(causes)} between the runs"] if causes else []
+        if self.picked_by_failure:
+            clauses.append(f"only cases that {self.picked_by_failure} failed were run again")
+        return ", and ".join(clauses)
 
     @property
     def sentence(self) -> str:
@@ -103,11 +128,24 @@ def compare_sides(before: Side, after: Side, paired: Paired | None = None) -> Co
         changed=[case for case in new if old.get(case, new[case]) != new[case]],
         no_verdict=no_verdict,
         widest_interval=(min(ends), max(ends)) if ends else None,
+        picked_by_failure=next(
+            (a.name for a, b in ((before, after), (after, before)) if a.picked_cases_of(b)), None
+        ),
     )
     if paired.verdict != "undecided":
         least = worst if paired.verdict == "better" else best
         if why := _why_withheld(found, paired, least, before, after):
             found.verdict, found.withheld = "undecided", why
+    return found
+
+
+def compare_candidates(first: Side, later: Side, extra: Iterable[TrialResult]) -> Comparison:
+    """Two of one run, with what its `extra` trials settle."""
+    found, manifest = compare_sides(first, later), first.manifest
+    if manifest.request.settle:
+        found.suspects = suspects = inquiries(manifest, later.candidate.label, found.lost, extra)
+        found.broken = [each.case_id for each in suspects if each.finding == "broken"]
+        found.unsettled = [s.case_id for s in suspects if s.finding in ("unsettled", "open")]
     return found
 
 
@@ -130,6 +168,8 @@ def _why_withheld(
         return "the judge changed between the runs; regrade both with one judge"
     if _changed("simulator", found.settings):
         return "another model played the user; run both with one simulator"
+    if found.picked_by_failure == (before if seen.verdict == "better" else after).name:
+        return "--failed picked the cases on one side's bad luck; run all of them"
     regraded = before.same_traces(after)
     if unlike := {*found.changed, *regraded}:
         better = seen.verdict == "better"

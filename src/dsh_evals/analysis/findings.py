@@ -8,7 +8,7 @@ from ..errors import Exit
 from ..rehearsal.judge_accuracy import JudgeAccuracy
 from ..rehearsal.proof import Proof
 from ..store import Manifest, TrialResult
-from .comparison import Comparison, compare_sides, sides
+from .comparison import Comparison, compare_candidates, sides
 from .gates import Baseline, Gate, pass_rate_gate
 from .must_pass import MustPass
 from .tally import CandidateTally, tally_run
@@ -31,6 +31,8 @@ class Findings:
     judge_accuracy: JudgeAccuracy | None = None
     """For `rehearse --judge`."""
     baseline: Manifest | None = None
+    extra: list[TrialResult] = field(default_factory=list)
+    """The trials that `--settle` added."""
 
     @classmethod
     def of(
@@ -39,18 +41,21 @@ class Findings:
         results: Sequence[TrialResult],
         options: Options,
         baseline: Baseline | None = None,
+        extra: Sequence[TrialResult] = (),
     ) -> "Findings":
-        findings = cls(manifest, list(results), tally_run(manifest, results), options.max_errors)
+        summary = tally_run(manifest, results, extra)
+        findings = cls(manifest, list(results), summary, options.max_errors, extra=list(extra))
         findings.notes += map(str, manifest.skipped)
         findings.baseline = baseline.sides[0].manifest if baseline else None
         first, *others = own = sides(manifest, results)
         if not manifest.rehearsal:
-            findings.comparisons = [compare_sides(first, other) for other in others]
+            findings.comparisons = [compare_candidates(first, other, extra) for other in others]
         for side in own:
             if options.min_pass_rate is not None:
                 findings.gates.append(pass_rate_gate(side, options.min_pass_rate))
             if baseline:
                 comparison, gate = baseline.judge(side)
+                comparison.broken = gate.broken
                 findings.comparisons.append(comparison)
                 findings.gates.append(gate)
         return findings
@@ -64,6 +69,11 @@ class Findings:
         return sum(tally.not_run for tally in self.summary.values())
 
     @property
+    def unfinished(self) -> int:
+        """How many suspects `--settle` has yet to finish."""
+        return sum(len(comparison.unfinished) for comparison in self.comparisons)
+
+    @property
     def must_pass(self) -> dict[str, MustPass]:
         return {label: each.must_pass for label, each in self.summary.items() if each.must_pass}
 
@@ -74,9 +84,11 @@ class Findings:
         # Whatever --max-errors allows, a run with no verdict at all has shown nothing.
         if self.errors > self.max_errors or self.not_run or 0 < self.errors == len(self.results):
             return Exit.INCOMPLETE
-        if any(each.no_verdict for each in self.must_pass.values()):
+        if self.unfinished or any(each.no_verdict for each in self.must_pass.values()):
             return Exit.INCOMPLETE
         if any(each.failed for each in self.must_pass.values()):
+            return Exit.FAILED
+        if any(comparison.broken for comparison in self.comparisons):
             return Exit.FAILED
         if self.gates:
             good = all(gate.holds for gate in self.gates)

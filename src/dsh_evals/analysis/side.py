@@ -40,13 +40,18 @@ class Side:
         return sum(trials.count(None) for case, trials in self.planned.items() if case in cases)
 
     def selected_by(self, other: "Side") -> list[str]:
-        """The cases that the other run's filters and shard would take."""
+        """The cases that the other run's filters, sample and shard would take."""
         request = other.manifest.request
         return [
             case.id
             for case in self.manifest.cases
             if passes_filters(case, request) and in_shard(case.id, request.shard)
         ]
+
+    def picked_cases_of(self, other: "Side") -> bool:
+        """Whether `--failed` picked the other run's cases by these trials, unlucky ones and all."""
+        picked_for = set(other.manifest.request.failed_traces)
+        return any(result.trace_id in picked_for for result in self.results)
 
     def same_traces(self, other: "Side") -> set[str]:
         """The cases of which one run is a regrade of the other."""

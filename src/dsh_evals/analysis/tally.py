@@ -52,15 +52,19 @@ def outcomes(results: Iterable[TrialResult]) -> dict[str, list[bool]]:
     return dict(by_case)
 
 
-def tally_run(manifest: Manifest, results: Sequence[TrialResult]) -> dict[str, CandidateTally]:
+def tally_run(
+    manifest: Manifest, results: Sequence[TrialResult], extra: Sequence[TrialResult] = ()
+) -> dict[str, CandidateTally]:
+    """The `extra` trials of `--settle` count in tokens and cost, and in nothing else."""
     repeats, planned = manifest.request.repeat, manifest.planned()
     tallies = {}
     for label in (candidate.label for candidate in manifest.candidates):
         own = [result for result in results if result.candidate == label]
-        costs = [result.cost for result in own if result.cost is not None]
-        usage, cost = Usage.sum(result.usage for result in own), sum(costs) if costs else None
+        paid = [*own, *(result for result in extra if result.candidate == label)]
+        costs = [result.cost for result in paid if result.cost is not None]
+        usage, cost = Usage.sum(result.usage for result in paid), sum(costs) if costs else None
         # An error with no sign of a reply, such as a refused key, has spent nothing.
-        spenders = [r for r in own if r.status != "error" or r.usage or r.output]
+        spenders = [r for r in paid if r.status != "error" or r.usage or r.output]
         ran = {result.key for result in own}
         tallies[label] = CandidateTally(
             **dict(_tally(own, repeats)),

@@ -7,6 +7,7 @@ from ..errors import Exit, RefusalError
 from ..reports.outline import outline
 from ..reports.terminal import plain_text
 from ..store import RunFolder
+from ..store.extra_trials import extra_trials
 from ..text import say
 
 
@@ -15,6 +16,7 @@ def diff(options: Options) -> Exit:
         raise RefusalError("name the earlier run's folder with --baseline")
     run, baseline = RunFolder.open(options.required_run()), Baseline.open(options.baseline)
     baseline.require_comparable(run.manifest)
-    findings = Findings.of(run.manifest, run.results(), options, baseline)
+    extra = extra_trials(run).results()
+    findings = Findings.of(run.manifest, run.results(), options, baseline, extra)
     say(plain_text(outline(findings)).lstrip("\n"))
     return findings.exit_code

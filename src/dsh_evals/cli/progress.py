@@ -2,34 +2,53 @@
 
 import sys
 import threading
+import time
+from collections import Counter
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
-from ..store import TrialKey, TrialRecord
-from ..text import is_printing, printable, say
+from ..analysis.figures import amount
+from ..grading.provisional import status_so_far
+from ..running.schedule import PlannedTrial, Schedule
+from ..store import Manifest, TrialKey, TrialRecord
+from ..text import duration, is_printing, plural, printable, say
+
+_MOST_ROWS = 12
 
 
 class Progress:
-    """A context manager. A trial is only "done" here; promptfoo has yet to grade it."""
+    """A context manager. Its counts are of this command's trials, less those of `--settle`."""
 
-    def __init__(self, total: int) -> None:
-        self._total, self._done = total, 0
+    def __init__(self, schedule: Schedule, manifest: Manifest) -> None:
+        self._schedule, self._planned = schedule, schedule.total
+        # A rehearsal's bad agents are meant to fail, and its tokens are not real.
+        self._shows_results = not manifest.rehearsal
+        self._began, self._done = time.monotonic(), 0
+        self._statuses: Counter[str] = Counter()
+        self._provisional: Counter[str] = Counter()
+        self._cost: float | None = None
+        self._cost_is_partial = False
+        self._running: dict[int, tuple[TrialKey, float]] = {}
         self._lock = threading.Lock()
+        self._printing = threading.Lock()
         self._live: Any = None
-        self._rows: dict[int, Any] = {}
 
     def __enter__(self) -> "Progress":
-        if is_printing() and sys.stdout.isatty() and self._total:
-            from rich import progress
+        if is_printing() and sys.stdout.isatty() and self._schedule.slots:
+            from rich.live import Live
+            from rich.spinner import Spinner
+            from rich.text import Text
 
-            self._live = progress.Progress(
-                progress.SpinnerColumn(),
-                progress.TextColumn("{task.description}", markup=False),
-                progress.TimeElapsedColumn(),
-                transient=True,
-            )
-            self._overall = self._live.add_task(self._count(), total=None)
-            self._live.start()
+            spinner = Spinner("dots")
+
+            def drawn() -> Spinner:
+                spinner.update(text=Text("\n".join(self.lines())))
+                return spinner
+
+            # It is drawn by the clock, and not for each trial, however many slots there are.
+            self._live = Live(get_renderable=drawn, transient=True)
+            self._live.start(refresh=True)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -38,29 +57,78 @@ class Progress:
                 self._live.stop()
 
     def started(self, slot: int, key: TrialKey) -> None:
-        if self._live:
-            self._rows[slot] = self._live.add_task(f"  {printable(key.title)}", total=None)
-
-    def finished(self, slot: int, record: TrialRecord) -> None:
-        attempt = record.attempt
-        ending = (
-            f"error ({attempt.error.code})"
-            if attempt.error
-            else f"done in {attempt.seconds or 0:.1f} s"
-        )
-        retried = ", retried after a crash" if attempt.retried else ""
         with self._lock:
-            self._done += 1
-            line = f"[{self._done}/{self._total}] {record.key.title}: {ending}{retried}"
-            if self._live:
-                self._live.remove_task(self._rows.pop(slot))
-                self._live.update(self._overall, description=self._count())
-            if attempt.error or not self._live:
-                say(line)
+            self._running[slot] = key, time.monotonic()
 
     def lost(self, slot: int) -> None:
-        if self._live:
-            self._live.remove_task(self._rows.pop(slot))
+        with self._lock:
+            self._running.pop(slot, None)
 
-    def _count(self) -> str:
-        return f"{self._done} of {self._total} trials done"
+    def finished(self, slot: int, trial: PlannedTrial, record: TrialRecord) -> None:
+        attempt, key = record.attempt, record.key
+        status, provisional = status_so_far(trial.case.case, attempt)
+        ending = f"done in {attempt.seconds or 0:.1f} s"
+        if attempt.error:
+            ending = f"error ({attempt.error.code})"
+        ending += ", retried after a crash" if attempt.retried else ""
+        if self._shows_results and not (attempt.error and status == "error"):
+            ending += f", {'provisional ' if provisional else ''}{status}"
+        # The terminal's drawing holds a lock that printing needs, and then asks for `_lock`.
+        with self._printing:
+            with self._lock:
+                self._running.pop(slot, None)
+                self._done += 1
+                if not key.is_extra:
+                    self._statuses[status] += 1
+                    self._provisional[status] += provisional
+                if record.cost is not None:
+                    self._cost = (self._cost or 0) + record.cost
+                self._cost_is_partial |= record.cost is None and bool(attempt.answer)
+                line = f"[{self._done}/{self._schedule.total}] {key.title}: {ending}"
+                so_far = self._so_far()
+            if not self._live:
+                say(f"{line} | {so_far}" if so_far else line)
+            elif attempt.error or (status == "fail" and self._shows_results):
+                say(line)
+
+    def lines(self) -> list[str]:
+        """What a terminal shows: the totals, and the trials that have run longest."""
+        with self._lock:
+            now, more = time.monotonic(), len(self._running) - _MOST_ROWS
+            count = f"{self._done} of {self._schedule.total} trials done"
+            head = f"{count} in {duration(now - self._began)}"
+            return [
+                " | ".join(filter(None, [head, self._so_far()])),
+                *(
+                    f"    {printable(key.title)} ({duration(now - since)})"
+                    for key, since in islice(self._running.values(), _MOST_ROWS)
+                ),
+                *([f"    and {more:,} more"] if more > 0 else []),
+            ]
+
+    def _so_far(self) -> str:
+        parts = []
+        if self._shows_results and self._statuses:
+            counts, provisional = self._statuses, self._provisional
+            words = {
+                "pass": f"{counts['pass']:,} passed",
+                "fail": f"{counts['fail']:,} failed",
+                "error": plural(counts["error"], "error"),
+            }
+            parts += [
+                f"{text} ({provisional[status]:,} provisional)" if provisional[status] else text
+                for status, text in words.items()
+            ]
+        if self._shows_results and self._cost is not None:
+            least = "at least " if self._cost_is_partial else ""
+            parts.append(f"cost {least}{amount(self._cost, 4)}")
+        if (left := self._seconds_left()) is not None:
+            parts.append(f"about {duration(left)} left")
+        return ", ".join(parts)
+
+    def _seconds_left(self) -> float | None:
+        """Of the planned trials, at the pace so far. The first to end are the quick ones."""
+        done, left = self._done, self._planned - self._done
+        if left <= 0 or self._schedule.stopped_because or done < min(self._schedule.slots, left):
+            return None
+        return (time.monotonic() - self._began) * left / done

@@ -14,7 +14,7 @@ from .progress import Progress
 def run_task(task: str, options: Options) -> Exit:
     project = Project.find()
     _refuse_a_bare_domain(task, project.with_datasets(options.datasets))
-    return run_pipeline(task, project, options, Progress).exit_code
+    return Exit(run_pipeline(task, project, options, Progress).exit_code)
 
 
 def _refuse_a_bare_domain(task: str, project: Project) -> None:

@@ -60,7 +60,7 @@ def _say_each_once(trials: list[tuple[TrialRecord, TrialResult]]) -> None:
         story = render(replace(tree, label=result.status), notes=False)
         story = story.replace(record.attempt.workspace or "", "")
         _, repeats = groups.setdefault((*record.key[:2], story), (render(tree), []))
-        repeats.append(f"#{record.repeat + 1}")
+        repeats.append(record.key.number)
     for text, (_, *others) in groups.values():
         say(f"\n{text}")
         if others:

@@ -1,11 +1,13 @@
 """Finds the stored trials that `show` and `export` are asked for."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from ..config.options import Options
 from ..config.project import Project
 from ..running.selection import select_stored
 from ..store import RunFolder, TrialRecord, TrialResult
+from ..store.extra_trials import extra_trials
 
 
 def chosen_run(options: Options) -> RunFolder:
@@ -14,4 +16,5 @@ def chosen_run(options: Options) -> RunFolder:
 
 
 def chosen_trials(run: RunFolder, options: Options) -> Iterator[tuple[TrialRecord, TrialResult]]:
-    return run.graded({case.id for case in select_stored(run, options)})
+    case_ids = {case.id for case in select_stored(run, options)}
+    return chain(run.graded(case_ids), extra_trials(run, case_ids).graded())

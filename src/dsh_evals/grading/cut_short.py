@@ -1,5 +1,6 @@
 """The evidence on a trial that an error ended before its checks."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from dsh_assertions import CHECKS, Verdict
@@ -25,19 +26,26 @@ def evidence_so_far(case: Case, attempt: Attempt) -> Evidence:
         found = Outcome.undecided(kind, name, error.code, error.message)
         if check and (verdict := verdict_so_far(check, attempt)):
             found = Outcome.of_check(kind, verdict)
-        return replace(found, weight=_weight(assertion))
+        return found
 
-    outcomes: list[Outcome | OutcomeSet] = [
-        OutcomeSet(tuple(map(outcome, a.members)), a.threshold, _weight(a))
-        if a.members
-        else outcome(a)
-        for a in case.assertions
-    ]
+    outcomes = weighed(case, outcome)
     if rules := peeks(attempt):
         peeked = Outcome.of_check("integrity", Verdict(rules=rules))
         outcomes.append(replace(peeked, weight=0, veto=True))
     so_far = Evidence(outcomes, case.threshold, late_error=error)
     return so_far if decide(so_far).status == "fail" else Evidence(error=error)
+
+
+def weighed(case: Case, outcome: Callable[[Assertion], Outcome]) -> list[Outcome | OutcomeSet]:
+    """The `outcome` of each assertion, with the case's weights and sets."""
+
+    def leaf(assertion: Assertion) -> Outcome:
+        return replace(outcome(assertion), weight=_weight(assertion))
+
+    return [
+        OutcomeSet(tuple(map(leaf, a.members)), a.threshold, _weight(a)) if a.members else leaf(a)
+        for a in case.assertions
+    ]
 
 
 def _weight(assertion: Assertion) -> float:

@@ -12,6 +12,7 @@ from ..analysis.findings import Findings
 from ..store import Manifest
 from ..text import printable
 from .outline import must_pass_sentence
+from .settled import settled_sentence
 
 _Outcome = Literal["failure", "error", "skipped"]
 
@@ -38,7 +39,7 @@ class _Test:
 
 def junit_xml(findings: Findings) -> str:
     tests = [*(_proofs(findings) if findings.proofs else _trials(findings)), *_gates(findings)]
-    tests += _must_pass(findings)
+    tests += [*_must_pass(findings), *_settled(findings)]
     suites = defaultdict(list)
     for test in tests:
         suites[test.suite].append(test)
@@ -90,6 +91,14 @@ def _must_pass(findings: Findings) -> Iterator[_Test]:
         outcome = _OUTCOMES.get("fail" if found.failed else "error" if found.no_verdict else "pass")
         reasons = [must_pass_sentence(label, found)]
         yield _Test("gates", f"mustPass [{label}]", outcome, "mustPass", reasons)
+
+
+def _settled(findings: Findings) -> Iterator[_Test]:
+    for found in findings.comparisons:
+        if found.suspects is not None:
+            status = "fail" if found.broken else "error" if found.unfinished else "pass"
+            name, reasons = f"settle [{found.after}]", [settled_sentence(found)]
+            yield _Test("gates", name, _OUTCOMES.get(status), "settle", reasons)
 
 
 def _properties(manifest: Manifest) -> Iterator[Element]:

@@ -22,6 +22,7 @@ from ..rehearsal.proof import REFERENCE
 from ..text import plural
 from .alike import alike
 from .naming import listed, named
+from .settled import settled_sentence, suspect_rows
 from .wording import is_named_by_user
 
 REHEARSAL = (
@@ -238,6 +239,20 @@ def _comparison(found: Comparison) -> Iterator[Block]:
     yield from _names("Lost", found.lost)
     yield from map(Paragraph, size_of_change(found))
     yield Paragraph(found.sentence, True)
+    if found.suspects is not None:
+        if rows := suspect_rows(found):
+            yield Table(
+                [
+                    "suspect",
+                    "finding",
+                    "extra repeats",
+                    f"{found.before} passed",
+                    f"{found.after} passed",
+                    "errors",
+                ],
+                rows,
+            )
+        yield Paragraph(settled_sentence(found), True)
 
 
 def per_trial(found: Comparison) -> list[list[str]]:

@@ -20,10 +20,12 @@ from ..store import RunFolder
 from ..text import say
 from .confinement import confine, open_lab
 from .executors.choice import open_executor
+from .forecast import Forecast
 from .interrupts import Interrupts
 from .origin import stamp
 from .plan import Planner
 from .runner import Watch
+from .settling import grade_extra_trials
 from .sources import OpenRun, Source
 from .sources.examination import Examination
 from .sources.imported import Imported
@@ -54,7 +56,7 @@ class Finished:
 
 def run_pipeline(
     task: str, project: Project, options: Options, watch: Watch, stop: threading.Event | None = None
-) -> Finished:
+) -> Finished | Forecast:
     """Whatever it refuses, it refuses before the first model call. `stop` acts as a Ctrl-C."""
     with ExitStack() as resources:
         source = SOURCES[task](task, project, options, resources)
@@ -75,6 +77,9 @@ def run_pipeline(
             source.judge.require(source.cases)
         if baseline:
             baseline.require_comparable(manifest)
+        if isinstance(source, Examination) and options.dry_run:
+            say(str(forecast := source.forecast()))
+            return forecast
         executor = resources.enter_context(open_executor(lab, source, manifest))
         promptfoo = resources.enter_context(
             open_promptfoo(secrets, source.judge, source.settings.promptfoo, options.timeline)
@@ -87,7 +92,8 @@ def run_pipeline(
         source.fill(run)
 
         results = grader.grade_run(folder, run.standing, interrupts.next)
-        findings = Findings.of(folder.manifest, results, options, baseline)
+        extra = grade_extra_trials(run, interrupts.next)
+        findings = Findings.of(folder.manifest, results, options, baseline, extra)
         if manifest.rehearsal:
             findings.proofs = prove_all(source.cases, results, manifest)
             findings.notes += skipped_note(source.cases, manifest)

@@ -160,6 +160,7 @@ class Planner:
             task_fingerprint=task_fingerprint,
             fingerprint=digest([task_fingerprint, self.fingerprints.grading(case, keys)]),
             position=position,
+            compares=any(assertion.type in COMPARING for assertion in case.assertions),
             must_pass=case.must_pass,
             workspace_checks={
                 key: (check.type, self._lab.masker().arguments(self._portable(check)))

@@ -9,7 +9,8 @@ from dsh_assertions import ModelError
 from dsh_provider import Attempt, Lab, StoppedError, TrialSpec
 
 from ..errors import RefusalError
-from ..store import RunFolder, TrialKey, TrialRecord
+from ..store import Manifest, RunFolder, TrialKey, TrialRecord
+from ..store.extra_trials import extra_trials
 from .schedule import PlannedTrial, Schedule
 
 _INTERRUPTED = "the run was interrupted"
@@ -19,13 +20,13 @@ _MOST_LOSSES = 3
 class Observer(Protocol):
     def started(self, slot: int, key: TrialKey) -> None: ...
 
-    def finished(self, slot: int, record: TrialRecord) -> None: ...
+    def finished(self, slot: int, trial: PlannedTrial, record: TrialRecord) -> None: ...
 
     def lost(self, slot: int) -> None: ...
 
 
-Watch = Callable[[int], AbstractContextManager[Observer]]
-"""Gives the observer of so many trials."""
+Watch = Callable[[Schedule, Manifest], AbstractContextManager[Observer]]
+"""Gives the observer of a schedule's trials."""
 
 
 @dataclass
@@ -39,6 +40,9 @@ class Runner:
     before: Callable[[int, PlannedTrial], None]
     _latest: dict[int, PlannedTrial] = field(default_factory=dict)
     _losses: dict[PlannedTrial, list[str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._extra = extra_trials(self.run)
 
     def next(self, slot: int) -> TrialSpec | None:
         if self.lab.stopping.is_set():
@@ -63,9 +67,9 @@ class Runner:
             cost=trial.agent.cost(attempt.usage),
             attempt=attempt,
         )
-        self.run.save(record)
+        (self._extra if trial.key.is_extra else self.run).save(record)
+        self.observer.finished(slot, trial, record)
         self.schedule.finish(trial, record)
-        self.observer.finished(slot, record)
 
     def lost(self, slot: int, why: str) -> None:
         trial, why = self._latest[slot], self.lab.masker().text(why)

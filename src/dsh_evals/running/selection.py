@@ -30,7 +30,7 @@ _Case = TypeVar("_Case", bound=_Selectable)
 
 
 def load_selected(project: Project, options: Options) -> tuple[list[Case], list[SkippedCase]]:
-    """The cases to run, and the Harbor tasks that were asked for as well but cannot be run."""
+    """The cases that pass the filters, and the Harbor tasks that do but cannot be run."""
     domains = project.load()
     tasks: list[Case | SkippedTask] = [*cases_of(domains), *(t for d in domains for t in d.skipped)]
     selected = select(tasks, options)
@@ -75,8 +75,10 @@ def select_stored(run: RunFolder, options: Options) -> list[CaseInfo]:
 
 
 def passes_filters(case: _Selectable, filters: Options | Request) -> bool:
+    picked = filters.picked if isinstance(filters, Request) else None
     return (
-        (not filters.domain or case.domain in _domains(filters))
+        (picked is None or case.id in picked)
+        and (not filters.domain or case.domain in _domains(filters))
         and (not filters.category or case.category in filters.category)
         and (not filters.case or any(_matches(case.id, glob) for glob in filters.case))
     )

@@ -4,13 +4,15 @@ import uuid
 from datetime import datetime, timezone
 from typing import Any, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import Field, field_serializer
 
 from dsh_assertions import ModelError, Usage
 from dsh_assertions.toolkit import Record
 from dsh_provider import Attempt
 
 FORMAT_VERSION = 1
+FIRST_EXTRA = 1000
+"""The `repeat` of the first trial that `--settle` adds, which no `--repeat` reaches."""
 _NOT_GRADED = "NOT_GRADED"
 
 Status = Literal["pass", "fail", "error"]
@@ -26,8 +28,16 @@ class TrialKey(NamedTuple):
     repeat: int
 
     @property
+    def is_extra(self) -> bool:
+        return self.repeat >= FIRST_EXTRA
+
+    @property
+    def number(self) -> str:
+        return f"extra {self.repeat - FIRST_EXTRA + 1}" if self.is_extra else f"#{self.repeat + 1}"
+
+    @property
     def title(self) -> str:
-        return f"{self.case_id} [{self.candidate}]{f' #{self.repeat + 1}' if self.repeat else ''}"
+        return f"{self.case_id} [{self.candidate}]{f' {self.number}' if self.repeat else ''}"
 
 
 class Request(Record):
@@ -41,6 +51,17 @@ class Request(Record):
     candidate: list[str] = []
     repeat: int = 1
     shard: tuple[int, int] | None = None
+    settle: bool = False
+    sample: int | None = None
+    failed: str | None = None
+    failed_traces: list[str] = []
+    """Trials of that run for which a case was picked, to know it when it is moved or regraded."""
+    picked: frozenset[str] | None = None
+    """The cases that `--failed` and `--sample` left, in all shards."""
+
+    @field_serializer("picked", when_used="json-unless-none")
+    def _in_order(self, picked: frozenset[str]) -> list[str]:
+        return sorted(picked)
 
 
 class CandidateInfo(Record):
@@ -73,6 +94,8 @@ class CaseInfo(Record):
     candidates: list[str] | None = None
     """Which candidates take the case, when not all do."""
     must_pass: bool = False
+    compares: bool = False
+    """Whether an assertion grades the candidates' answers against each other."""
     workspace_checks: dict[str, tuple[str, dict[str, Any]]] = {}
     """By fingerprint, each one's type and config, to test a rebuilt workspace with."""
 
@@ -91,6 +114,15 @@ class SkippedCase(Record):
 
     def __str__(self) -> str:
         return f"Skipped {self.case_id}: {self.reason}."
+
+
+class Suspect(Record):
+    """A case on which a candidate did worse than the first, for `--settle` to repeat."""
+
+    case_id: str
+    candidate: str
+    level: float
+    """Its share of the false alarms. It is stored, since a part of a run must not get more."""
 
 
 class Manifest(Record):
@@ -120,6 +152,7 @@ class Manifest(Record):
     candidates: list[CandidateInfo] = []
     cases: list[CaseInfo] = []
     skipped: list[SkippedCase] = []
+    suspects: list[Suspect] = []
 
     def successor(self, **changes: Any) -> "Manifest":
         """The manifest of a new run made from this one."""

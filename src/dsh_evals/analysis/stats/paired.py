@@ -40,11 +40,7 @@ def compare(before: Outcomes, after: Outcomes) -> Paired:
     if not pairs:
         return Paired(0, None, None, None, "exact McNemar", [], [], "undecided")
 
-    # Fractions, so that gains and losses that cancel give exactly zero.
-    changes = {
-        case: Fraction(sum(new) * len(old) - sum(old) * len(new), len(old) * len(new))
-        for case, (old, new) in pairs.items()
-    }
+    changes = share_changes(before, after)
     won = [case for case, change in changes.items() if change > 0]
     lost = [case for case, change in changes.items() if change < 0]
     total = sum(changes.values())
@@ -73,6 +69,14 @@ def compare(before: Outcomes, after: Outcomes) -> Paired:
 def pair_cases(before: Outcomes, after: Outcomes) -> dict[str, Pair]:
     """The trials of each case that is graded on both sides, in the order of `after`."""
     return {case: (before[case], new) for case, new in after.items() if new and before.get(case)}
+
+
+def share_changes(before: Outcomes, after: Outcomes) -> dict[str, Fraction]:
+    """Fractions, so that gains and losses that cancel give exactly zero."""
+    return {
+        case: Fraction(sum(new) * len(old) - sum(old) * len(new), len(old) * len(new))
+        for case, (old, new) in pair_cases(before, after).items()
+    }
 
 
 def _mcnemar(won: int, lost: int) -> float:

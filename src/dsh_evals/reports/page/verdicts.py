@@ -17,6 +17,7 @@ from ..outline import (
     rehearsed,
     size_of_change,
 )
+from ..settled import EXTRA_TRIALS, settled_sentence
 from .grid import address
 
 Tone = Literal["good", "bad", "open", "plain"]
@@ -36,6 +37,15 @@ def verdicts(findings: Findings) -> list[Statement]:
     statements += _incomplete(findings)
     must_pass = list(_must_pass(findings))
     statements += [each for each in must_pass if each.tone != "good"]
+    statements += [
+        Statement(
+            "bad" if c.broken else "open" if c.unsettled else "plain",
+            settled_sentence(c),
+            EXTRA_TRIALS,
+        )
+        for c in findings.comparisons
+        if c.suspects is not None
+    ]
     if findings.proofs:
         is_broken = any(proof.status == "broken" for proof in findings.proofs)
         statements.append(Statement("bad" if is_broken else "good", rehearsed(findings)))

@@ -54,7 +54,7 @@ class OpenRun:
             if trial is schedule.one_of_the_last:
                 self.near_the_end()
 
-        with self.watch(schedule.total) as observer:
+        with self.watch(schedule, self.folder.manifest) as observer:
             runner = Runner(schedule, self.lab, self.folder, observer, before)
             self.executor.run(schedule.slots, runner)
         if schedule.stopped_because:

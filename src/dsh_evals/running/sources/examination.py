@@ -7,6 +7,7 @@ from dsh_dataset_loader import Case, DatasetError
 from dsh_provider import Agent, load_environment
 
 from ...analysis.findings import Findings
+from ...analysis.stats.sequential import MOST_PAIRS
 from ...config.candidates import read_columns, read_eval
 from ...config.judge import Judge
 from ...config.options import Options
@@ -17,10 +18,13 @@ from ...errors import RefusalError
 from ...store import Manifest, Request, RunFolder
 from ...text import command_line, plural, say
 from .. import resume
+from ..forecast import Forecast, earlier_runs, forecast
 from ..origin import Origin
+from ..picks import Picks
 from ..plan import Planner, describe_suite, require_two_candidates, versions
-from ..schedule import Schedule, interleave
+from ..schedule import PlannedTrial, Schedule, interleave
 from ..selection import in_shard, load_selected
+from ..settling import Settler
 from ..variables import require_variables
 from . import OpenRun, Source
 
@@ -35,11 +39,16 @@ class Examination(Source):
             task = earlier.manifest.request.task
         self._task, self.options = task, options
         self.project = project = project.with_datasets(options.datasets)
-        self._selected, self._skipped = load_selected(project, options)
+        filtered, skipped = load_selected(project, options)
+        self._picks = Picks.of_run(earlier) if earlier else Picks.of(filtered, project, options)
+        self._selected, self._skipped = (
+            self._picks.among(filtered),
+            [] if self._picks.cases else skipped,
+        )
         self.cases = [case for case in self._selected if in_shard(case.id, options.shard)]
         self.settings, variables = read_eval(project, task), load_environment(project.dotenv)
         columns = read_columns(project, task, options.candidate)
-        if task == "e2e:compare" and len(columns) < 2:
+        if (task == "e2e:compare" or options.settle) and len(columns) < 2:
             raise RefusalError("there is only one column to compare; name two with --candidate")
         self.agents = {c.label: Agent.resolve(c.candidate, variables) for c in columns}
         _require_prices(self.agents, self.cases, options)
@@ -63,7 +72,11 @@ class Examination(Source):
                 datasets=project.portable(project.datasets),
                 candidate=[project.portable(file) for file in options.candidate],
                 repeat=options.repeat or 1,
+                settle=options.settle,
                 **options.model_dump(include=resume.SELECTION),
+                failed=options.failed and project.portable(options.failed),
+                failed_traces=self._picks.failed_traces,
+                picked=self._picks.cases,
             ),
             simulator=require_simulator(self.cases, self.secrets.variables),
             judge=self.judge and self.judge.describe(self.cases),
@@ -94,18 +107,44 @@ class Examination(Source):
         if self._earlier:
             done = resume.take_over(run.folder, self._manifest, run.grader, run.stop)
         run.standing |= done.grades
-        repeats, options = self._manifest.request.repeat, self.options
-        trials = done.remaining(interleave(self.planned, self.agents, repeats))
+        trials, options = self._remaining(done), self.options
+        settler = Settler(run, self.planned, self.agents, done.errors) if options.settle else None
         self._schedule = Schedule(
-            trials, options.jobs, options.max_cost, done.cost, done.known_errors
+            trials,
+            options.jobs,
+            options.max_cost,
+            done.cost,
+            done.known_errors,
+            settler.sequel if settler else None,
         )
-        if not self._schedule.is_spent:
+        if not self._schedule.is_spent and (trials or not settler):
             slots = plural(self._schedule.slots, "slot")
             say(f"Running {plural(len(trials), 'trial')} on {slots}.")
         run.run_trials(self._schedule)
 
+    def forecast(self) -> Forecast:
+        """In place of `fill`, and with nothing written."""
+        options = self.options
+        done = resume.look_over(self._earlier, self._manifest) if self._earlier else resume.Done()
+        earlier = earlier_runs(self.project.runs, options.resume, options.failed, options.baseline)
+        found = forecast(self._manifest, self._remaining(done), options.jobs, earlier)
+        found.notes.extend(map(str, self._skipped))
+        if self._earlier:
+            kept = sum(not key.is_extra for key in done.trials)
+            found.notes.append(f"The run keeps the {plural(kept, 'trial')} that it has.")
+        if options.settle:
+            found.notes.append(
+                f"--settle adds up to {MOST_PAIRS} repeats of each case that does worse."
+            )
+        if options.max_cost and done.cost + (found.cost or 0) > options.max_cost:
+            found.notes.append(f"--max-cost {options.max_cost:g} would stop it early.")
+        return found
+
+    def _remaining(self, done: resume.Done) -> list[PlannedTrial]:
+        return done.remaining(interleave(self.planned, self.agents, self._manifest.request.repeat))
+
     def advice(self, run: RunFolder, findings: Findings) -> str | None:
-        if not (findings.cut_short or findings.errors or findings.not_run):
+        if not (findings.cut_short or findings.errors or findings.not_run or findings.unfinished):
             return None
         reached = ["max_cost"] if self._schedule.is_spent else []
         again = self.options.words(*Request.model_fields, "out", "resume", "label", *reached)

@@ -11,6 +11,7 @@ from ...config.project import Project
 from ...config.secrets import Secrets
 from ...errors import RefusalError
 from ...store import CaseInfo, Manifest, RunFolder
+from ...store.extra_trials import extra_trials
 from ...text import short_path
 from ..origin import Origin
 from ..plan import Planner, describe_suite
@@ -25,7 +26,8 @@ class Shards(Source):
         self._shards = [RunFolder.open(path) for path in options.run]
         if problems := _mismatches(self._shards) or _gaps(self._shards):
             raise RefusalError("\n".join(problems))
-        self._results = [(shard, result) for shard in self._shards for result in shard.results()]
+        folders = [*self._shards, *map(extra_trials, self._shards)]
+        self._results = [(folder, result) for folder in folders for result in folder.results()]
         candidates = self._shards[0].manifest.candidates
         self.secrets = Secrets.gather(load_environment(project.dotenv), stored=candidates)
 
@@ -34,6 +36,7 @@ class Shards(Source):
         return first.successor(
             cases=cases,
             request=first.request.model_copy(update={"shard": None}),
+            suspects=[each for shard in self._shards for each in shard.manifest.suspects],
             judge=_judge(self._shards),
             simulator=min(_simulators(self._shards), default=None),
             **describe_suite(cases, None),
@@ -44,8 +47,9 @@ class Shards(Source):
 
     def fill(self, run: OpenRun) -> None:
         run.near_the_end()
+        extra = extra_trials(run.folder)
         for shard, result in self._results:
-            run.folder.copy_trial(result.key, shard)
+            (extra if result.key.is_extra else run.folder).copy_trial(result.key, shard)
             run.standing[result.trace_id] = result
 
 
@@ -93,6 +97,7 @@ def _identity(manifest: Manifest, first: Manifest, judge: str | None) -> dict[st
         "the number of shards": manifest.request.shard and manifest.request.shard[1],
         "the cases": (manifest if manifest.cases else first).suite_fingerprint,
         "--repeat": manifest.request.repeat,
+        "--settle": manifest.request.settle,
         "the judge": manifest.judge or judge,
         "the candidates": [candidate.label for candidate in manifest.candidates],
         **{

@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import ExitStack
+from itertools import chain
 
 from dsh_dataset_loader import Case
 from dsh_provider import Slot, load_environment
@@ -14,6 +15,7 @@ from ...config.project import Project
 from ...config.secrets import Secrets
 from ...errors import RefusalError
 from ...store import Manifest, RunFolder, TrialRecord
+from ...store.extra_trials import extra_trials
 from ...text import command_line, short_path
 from ..executors.threads import in_slots
 from ..origin import Origin
@@ -27,6 +29,9 @@ class StoredRun(Source):
     def __init__(self, task: str, project: Project, options: Options, resources: ExitStack) -> None:
         self._stored, self.options = RunFolder.open(options.required_run()), options
         old = self._stored.manifest
+        if old.request.task == "import":
+            where = short_path(self._stored.path)
+            raise RefusalError(f"{where} is an import; to grade it anew, `import` with --checks")
         recorded = project.root / old.request.datasets
         datasets = options.datasets or (recorded if recorded.is_dir() else None)
         self.project = project = project.with_datasets(datasets)
@@ -57,6 +62,7 @@ class StoredRun(Source):
                 for name, case in self._planned.items()
             ],
             skipped=[task for task in old.skipped if passes_filters(task, self.options)],
+            suspects=[each for each in old.suspects if each.case_id in self._planned],
             request=old.request.model_copy(update={"datasets": datasets, **filters}),
             judge=self.judge and self.judge.describe(self.cases),
             **describe_suite([case.info for case in suite.values()], old.request.shard),
@@ -81,7 +87,9 @@ class StoredRun(Source):
 
     def fill(self, run: OpenRun) -> None:
         run.near_the_end()
-        records, lock = self._stored.records(self._planned), threading.Lock()
+        stored = (self._stored, extra_trials(self._stored))
+        records = chain.from_iterable(folder.records(self._planned) for folder in stored)
+        extra, lock = extra_trials(run.folder), threading.Lock()
 
         def take() -> TrialRecord | None:
             with lock:
@@ -89,7 +97,7 @@ class StoredRun(Source):
 
         def serve(slot: Slot) -> None:
             while record := take():
-                self._carry_over(record, slot, run.folder)
+                self._carry_over(record, slot, extra if record.key.is_extra else run.folder)
 
         one_by_one = any(case.task.serial for case in self._planned.values())
         in_slots(run.lab, 1 if one_by_one else self.options.jobs, serve)
@@ -109,7 +117,7 @@ class StoredRun(Source):
             folder.save(recheck.run(slot))
 
     def advice(self, run: RunFolder, findings: Findings) -> str | None:
-        if not self._stale or run.manifest.rehearsal:
+        if not (self._stale or findings.unfinished) or run.manifest.rehearsal:
             return None
         command = command_line(run.manifest.request.task, "--resume", run.path)
-        return f"To run the stale cases: {command}"
+        return f"To {'run the stale cases' if self._stale else 'settle the suspects'}: {command}"

@@ -1,0 +1,65 @@
+"""Whether one case got worse, from fresh pairs of trials that stop as soon as that is known.
+
+A pair is one trial before and one after. Each trial is a bet: that the one before passes, and that
+the one after fails. Unless the case got worse, a pair is expected to win nothing, so the winnings
+ever reach 1/level with a chance of at most `level` (Ville's inequality), whenever one stops.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from .rates import ALPHA
+
+MOST_PAIRS = 30
+
+# The share of the winnings that is staked. Half the money is for a collapse, and half for less.
+_STAKES = (0.9, 0.5)
+# A lead of no more than one pass in so many pairs would take too many trials to confirm.
+_PAIRS_PER_LEAD = 3
+
+FreshPair = tuple[bool | None, bool | None]
+"""Whether the trials before and after passed; None for an error."""
+Finding = Literal["broken", "cleared", "unsettled", "open"]
+
+
+@dataclass(frozen=True)
+class Settlement:
+    finding: Finding
+    """`open` needs more pairs, or new tries of its errors. `unsettled` was given up."""
+    pairs: int
+    """How many it took. Later ones are not looked at."""
+    p_value: float
+    """Valid however the test stopped."""
+
+
+def suspect_level(suspects: int, shards: int = 1) -> float:
+    """Each suspect's share of the false alarms, by Bonferroni's bound."""
+    return ALPHA / (suspects * shards)
+
+
+def settle(pairs: Iterable[FreshPair], level: float, *, linked: bool = False) -> Settlement:
+    """An error counts against either conclusion, so that none rests on how it had turned out.
+
+    `linked` is for trials that are graded against each other, so that one's pass is the other's
+    fail. The pair is then a single bet.
+    """
+    winnings, most, count, errors, lead_at_most = [1 / len(_STAKES)] * len(_STAKES), 1.0, 0, 0, 0
+    for count, (before, after) in enumerate(pairs, 1):
+        bets = (1 if before is True else -1, 1 if after is False else -1)
+        winnings = [
+            money * (1 + s * sum(bets) / 2 if linked else (1 + s * bets[0]) * (1 + s * bets[1]))
+            for money, s in zip(winnings, _STAKES, strict=True)
+        ]
+        most = max(most, sum(winnings))
+        errors += (before is None) + (after is None)
+        lead_at_most += (before is not False) - (after is True)
+        if most * level >= 1:
+            return Settlement("broken", count, 1 / most)
+        if lead_at_most <= 0:
+            return Settlement("cleared", count, 1 / most)
+        if lead_at_most * _PAIRS_PER_LEAD <= count:
+            return Settlement("unsettled", count, 1 / most)
+        if count == MOST_PAIRS:
+            return Settlement("open" if errors else "unsettled", count, 1 / most)
+    return Settlement("open", count, 1 / most)

@@ -1,0 +1,174 @@
+"""`--dry-run`: what a run would do, with its time and cost judged from earlier runs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from statistics import fmean
+
+from dsh_provider import Agent
+
+from ..analysis.figures import amount
+from ..errors import RefusalError
+from ..store import CandidateInfo, CaseInfo, Manifest, RunFolder, TrialResult
+from ..store.folder import MANIFEST
+from ..text import duration, plural, short_path
+from .schedule import PlannedTrial, slots_for
+
+_MOST_RUNS = 20
+_LIKENESSES = (
+    "the same case and candidate",
+    "the same case and model, with other settings",
+    "other cases of the domain, with the same candidate",
+)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What a run would do. A figure is None unless earlier runs speak for every trial."""
+
+    cases: list[str]
+    """The ids of those with a trial to run."""
+    candidates: list[str]
+    trials: int
+    slots: int
+    seconds: float | None
+    """Of the agents, on those slots. Set-up, checks and grading come on top."""
+    cost: float | None
+    """At today's prices, without the judge and the simulated user."""
+    tokens: int | None
+    basis: dict[str, int]
+    """How many trials are judged from each kind of earlier trial. The others are unknown."""
+    runs: list[Path]
+    """Where those earlier trials are."""
+    notes: list[str] = field(default_factory=list)
+    exit_code: int = 0
+
+    def __str__(self) -> str:
+        what = f"{plural(self.trials, 'trial')} of {plural(len(self.cases), 'case')}"
+        seconds = "unknown" if self.seconds is None else f"about {duration(self.seconds)}"
+        tokens = "unknown" if self.tokens is None else f"about {self.tokens:,}"
+        cost = "unknown" if self.cost is None else f"about {amount(self.cost, 4)}"
+        lines = [
+            *self.cases,
+            f"Dry run: {what} on {plural(self.slots, 'slot')}, for {', '.join(self.candidates)}.",
+        ]
+        if self.trials:
+            lines += [f"Time: {seconds}. Tokens: {tokens}. Cost: {cost}.", *self._grounds()]
+        return "\n".join([*lines, *self.notes])
+
+    def _grounds(self) -> Iterator[str]:
+        if not self.runs:
+            yield "No earlier run has trials like these; a run with --sample gives some."
+            return
+        yield f"Judged from {', '.join(map(short_path, self.runs))}:"
+        yield from (f"  {plural(n, 'trial')} by {like}" for like, n in self.basis.items())
+        if unknown := self.trials - sum(self.basis.values()):
+            yield f"  {plural(unknown, 'trial')} by nothing, so the totals are unknown"
+        yield "That leaves out set-up, checks, grading, the judge and a simulated user."
+
+
+@dataclass
+class _Precedents:
+    """Earlier trials that are like a planned one in the same way."""
+
+    results: dict[str, TrialResult] = field(default_factory=dict)
+    runs: dict[Path, None] = field(default_factory=dict)
+    _costs: dict[Agent, float | None] = field(default_factory=dict)
+
+    @cached_property
+    def seconds(self) -> float | None:
+        return _mean(result.seconds for result in self.results.values())
+
+    @cached_property
+    def tokens(self) -> float | None:
+        return _mean(r.usage.total if r.usage else None for r in self.results.values())
+
+    def cost(self, agent: Agent) -> float | None:
+        if agent not in self._costs:
+            self._costs[agent] = _mean(agent.cost(r.usage) for r in self.results.values())
+        return self._costs[agent]
+
+
+def earlier_runs(runs: Path, *named: Path | None) -> Iterator[RunFolder]:
+    """Those named, and then the latest, as far as they open and a real agent ran in them."""
+    stored = sorted(runs.glob(f"*/{MANIFEST}"), key=lambda f: f.stat().st_mtime_ns, reverse=True)
+    for path in dict.fromkeys([*filter(None, named), *(file.parent for file in stored)]):
+        with suppress(RefusalError):
+            run = RunFolder.open(path)
+            if not run.manifest.rehearsal and run.manifest.request.task != "import":
+                yield run
+
+
+def forecast(
+    manifest: Manifest, trials: Sequence[PlannedTrial], jobs: int, earlier: Iterable[RunFolder]
+) -> Forecast:
+    known = _precedents(islice(earlier, _MOST_RUNS))
+    candidates = {candidate.label: candidate for candidate in manifest.candidates}
+    basis: Counter[str] = Counter()
+    used: dict[int, _Precedents] = {}
+    judged, nothing = [], _Precedents()
+    for trial in trials:
+        ways = zip(_LIKENESSES, _likenesses(trial.case.info, candidates[trial.label]), strict=True)
+        like, found = next(
+            ((like, known[key]) for like, key in ways if key in known), ("", nothing)
+        )
+        basis[like] += 1
+        used[id(found)] = found
+        judged.append((trial, found))
+    slots, tokens = slots_for(trials, jobs), _total(found.tokens for _, found in judged)
+    seconds = _total(found.seconds for _, found in judged)
+    if seconds:
+        in_turn = sum(found.seconds or 0 for trial, found in judged if trial.serial)
+        seconds = max(seconds / slots, in_turn, *(found.seconds or 0 for found in used.values()))
+    unpriced = dict.fromkeys(trial.label for trial in trials if not trial.agent.candidate.price)
+    return Forecast(
+        cases=list(dict.fromkeys(trial.case.info.id for trial in trials)),
+        candidates=list(candidates),
+        trials=len(trials),
+        slots=slots,
+        seconds=seconds,
+        cost=_total(found.cost(trial.agent) for trial, found in judged),
+        tokens=None if tokens is None else round(tokens),
+        basis={like: basis[like] for like in _LIKENESSES if basis[like]},
+        runs=list(dict.fromkeys(path for found in used.values() for path in found.runs)),
+        notes=[f"Cost needs a `price` in the candidate file of {label}." for label in unpriced],
+    )
+
+
+def _likenesses(case: CaseInfo, candidate: CandidateInfo) -> list[Hashable]:
+    """In the order of `_LIKENESSES`."""
+    task = (case.id, case.task_fingerprint)
+    return [
+        ("candidate", task, candidate.fingerprint),
+        ("model", task, str(candidate.settings.get("model"))),
+        ("domain", case.domain, candidate.fingerprint),
+    ]
+
+
+def _precedents(runs: Iterable[RunFolder]) -> dict[Hashable, _Precedents]:
+    """An error may have been cut short, and a regrade holds the trials of its original."""
+    known: dict[Hashable, _Precedents] = defaultdict(_Precedents)
+    for run in runs:
+        cases = {case.id: case for case in run.manifest.cases}
+        candidates = {candidate.label: candidate for candidate in run.manifest.candidates}
+        with suppress(RefusalError):
+            for trace_id, result in run.grades().items():
+                case, candidate = cases.get(result.case_id), candidates.get(result.candidate)
+                if case and candidate and result.status != "error":
+                    for found in (known[key] for key in _likenesses(case, candidate)):
+                        found.results[trace_id], found.runs[run.path] = result, None
+    return dict(known)
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def _total(values: Iterable[float | None]) -> float | None:
+    every = list(values)
+    return None if None in every else sum(filter(None, every))

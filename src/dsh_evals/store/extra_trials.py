@@ -1,0 +1,45 @@
+"""The trials that `--settle` adds: a folder within the run, which no pass rate reads."""
+
+import json
+from collections.abc import Collection, Iterable
+from contextlib import AbstractContextManager
+from typing import TextIO
+
+from ..analysis.stats.sequential import MOST_PAIRS
+from .folder import RESULTS, RunFolder
+from .records import FIRST_EXTRA, FORMAT_VERSION, Manifest, TrialKey, TrialResult
+
+
+class _ExtraManifest(Manifest):
+    def planned(self) -> list[TrialKey]:
+        """Every trial that its suspects may have."""
+        return [
+            TrialKey(case_id, candidate.label, FIRST_EXTRA + pair)
+            for case_id in dict.fromkeys(suspect.case_id for suspect in self.suspects)
+            for pair in range(MOST_PAIRS)
+            for candidate in self.candidates
+        ]
+
+
+class _ExtraFolder(RunFolder):
+    def writing(self, name: str) -> AbstractContextManager[TextIO]:  # type: ignore[override]
+        self.path.mkdir(exist_ok=True)
+        return super().writing(name)
+
+    @property
+    def is_in_use(self) -> bool:
+        return RunFolder(self.path.parent, self.manifest).is_in_use
+
+
+def extra_trials(run: RunFolder, case_ids: Collection[str] | None = None) -> RunFolder:
+    """Those of the suspects that the run has now."""
+    suspects = [s for s in run.manifest.suspects if case_ids is None or s.case_id in case_ids]
+    manifest = _ExtraManifest.model_construct(**dict(run.manifest))
+    manifest.suspects = suspects
+    return _ExtraFolder(run.path / "settle", manifest)
+
+
+def save_grades(run: RunFolder, grades: Iterable[TrialResult]) -> None:
+    """A `results.json` with no conclusions, so that a run that is killed asks no judge twice."""
+    trials = [grade.model_dump(mode="json") for grade in grades]
+    run.write(RESULTS, json.dumps({"formatVersion": FORMAT_VERSION, "trials": trials}))
