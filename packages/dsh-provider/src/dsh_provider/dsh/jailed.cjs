@@ -15,7 +15,7 @@ if (file && fs.existsSync(file)) {
   const socketPath = (name) => `/proc/self/fd/${folder}/${name}` // It may have only 107 bytes.
 
   // Set from here, they are not in /proc/self/environ.
-  Object.assign(process.env, settings.secrets)
+  Object.assign(process.env, takeKeys(settings.keys))
   startServersOutside(socketPath(settings.servers), settings.token, settings.nodeOptions)
   relay(settings.relays, socketPath)
   keepInMemory(settings.credentials)
@@ -24,6 +24,16 @@ if (file && fs.existsSync(file)) {
 
   // For witness.mjs, since this process may be only a launcher that starts the runtime.
   globalThis[Symbol.for('dsh-evals.started')] = () => restore(process.env, settings.nodeOptions)
+}
+
+// Only the first process finds them. It passes them on, if it is a launcher.
+function takeKeys({ pipe, bytes }) {
+  if (!fs.existsSync(pipe)) return {}
+  const [reader, content] = [fs.openSync(pipe, 'r'), Buffer.alloc(bytes)]
+  fs.unlinkSync(pipe)
+  fs.readSync(reader, content)
+  fs.closeSync(reader)
+  return JSON.parse(content)
 }
 
 function restore(environment, nodeOptions) {

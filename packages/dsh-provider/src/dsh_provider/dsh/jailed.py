@@ -4,9 +4,11 @@ The other side is jailed.cjs.
 """
 
 import json
+import os
 import re
 import shutil
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from .launch import Launch
 from .mcp_servers import McpServers
 
 _SCRIPT, _SETTINGS, _SERVERS = "jailed.cjs", "jailed.json", "servers.sock"
+_KEYS = "keys.fifo"
 _SECRET = re.compile(r"KEY|PASSWORD|SECRET|TOKEN|^DSH_EVALS_HEADER_", re.IGNORECASE)
 _PROXY = re.compile(r"(HTTPS?|ALL)_PROXY", re.IGNORECASE)
 
@@ -30,6 +33,7 @@ class JailLink:
         self._launch, self._sandbox, self._folder = launch, sandbox, folder
         self._listeners: list[Listener] = []
         self._output = folder / "output"
+        self._until_started = ExitStack()
 
     def open(
         self, environment: Mapping[str, str], log: Callable[[str], None], *, offline: bool
@@ -52,7 +56,7 @@ class JailLink:
         # A `dshBin` need not be a program that loads the script.
         secret = [] if launch.agent.candidate.dsh_bin else list(filter(_SECRET.search, environment))
         settings = {
-            "secrets": {name: environment.pop(name) for name in secret},
+            "keys": self._hand_over({name: environment.pop(name) for name in secret}),
             "servers": _SERVERS,
             "token": servers.token,
             "relays": relays,
@@ -70,8 +74,22 @@ class JailLink:
             "NODE_OPTIONS": f"--require {script} {environment.get('NODE_OPTIONS', '')}".strip(),
         }
 
+    def _hand_over(self, keys: Mapping[str, str]) -> dict[str, str | int]:
+        """Through a named pipe, whose content never touches a disk and can be read only once."""
+        import fcntl  # Windows has none, and no jail either.
+
+        content, path = json.dumps(keys).encode(), self._folder / _KEYS
+        os.mkfifo(path, 0o600)
+        self._until_started.callback(path.unlink, missing_ok=True)
+        pipe = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+        self._until_started.callback(os.close, pipe)
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, len(content))
+        os.write(pipe, content)
+        return {"pipe": str(path), "bytes": len(content)}
+
     def forget_secrets(self) -> None:
         """Once the runtime has started, it has read them."""
+        self._until_started.close()
         for file in (self._folder / _SETTINGS, self._folder / "home" / ".env"):
             file.unlink(missing_ok=True)
 
@@ -81,5 +99,6 @@ class JailLink:
             remove(log)
 
     def close(self) -> None:
+        self._until_started.close()
         while self._listeners:
             self._listeners.pop().close()
