@@ -8,10 +8,21 @@ from dataclasses import dataclass
 from dsh_assertions.toolkit import Record
 
 from .errors import TrialError
+from .sandboxes.container.sandbox import Container
 from .sandboxes.sandbox import Sandbox
 from .sandboxes.shell import run_shell
+from .spec.task import ROW_VARIABLE
 
 HOOK_SECONDS = 600
+
+# Builtins only, since an image may have no grep. `read` drops the NULs between the variables.
+_NO_PROCESS_SHOWS_THE_ROW = f"""
+for file in /proc/[0-9]*/environ; do
+  while read -r line || [ "$line" ]; do
+    case $line in *{ROW_VARIABLE}=*) exit 1 ;; esac
+  done 2>/dev/null <"$file"
+done
+exit 0"""
 
 
 class HookRun(Record):
@@ -46,6 +57,22 @@ class Hooks:
             output = outcome.output.strip()
             tail = f"…{output[-500:]}" if len(output) > 500 else output or "no output"
             raise TrialError(name.upper(), f"{name} {ending}: {tail}")
+        if name == "setup" and self._left_the_row_readable(stop):
+            raise TrialError(
+                "SETUP",
+                f"setup left a process running in which the agent could read ${ROW_VARIABLE}; "
+                f"start it with `env -u {ROW_VARIABLE}`",
+            )
+
+    def _left_the_row_readable(self, stop: threading.Event) -> bool:
+        """In a container the agent sees the services of `setup`. A jail hides them."""
+        sandbox = self.sandbox
+        if not (ROW_VARIABLE in self.environment and isinstance(sandbox, Container)):
+            return False
+        if not sandbox.running("hooks"):
+            return False
+        probe = run_shell(sandbox, "checks", _NO_PROCESS_SHOWS_THE_ROW, {}, seconds=60, stop=stop)
+        return probe.exit_code != 0
 
     @contextmanager
     def then_teardown(self, command: str | None, abort: threading.Event) -> Iterator[None]:

@@ -48,6 +48,7 @@ class Instance:
         self.control = Control(engine, self.name, self.given)
         self._note = note_container(site.folder, self.name, engine)
         self._clients: dict[Role, list[subprocess.Popen[Any]]] = {}
+        self._launchers: dict[Path, subprocess.Popen[Any]] = {}
 
     def start(self, image: Image, workspace: WorkspaceSpec, mounts: Mapping[str, Path]) -> None:
         options = ["--detach", "--name", self.name, "--pull", "never", "--stop-timeout", "0"]
@@ -93,6 +94,7 @@ class Instance:
         **streams: Any,
     ) -> "subprocess.Popen[Any]":
         """The variables go through a file, since anyone can read a command line."""
+        self._delete_spent_launchers()
         launcher = self.given / f"{uuid.uuid4().hex}.sh"
         lines = [
             f"echo 0x{_MARKS[role]} >/proc/self/coredump_filter || exit",
@@ -112,7 +114,15 @@ class Instance:
             **streams,
         )
         self._clients.setdefault(role, []).append(client)
+        self._launchers[launcher] = client
         return client
+
+    def _delete_spent_launchers(self) -> None:
+        """The agent can read them, and that of `setup` may hold the case's row."""
+        for launcher, client in list(self._launchers.items()):
+            if client.poll() is not None:
+                launcher.unlink(missing_ok=True)
+                del self._launchers[launcher]
 
     def running(self, role: Role) -> set[int]:
         if role not in self._clients:

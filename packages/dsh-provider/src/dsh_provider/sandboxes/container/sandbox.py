@@ -13,7 +13,7 @@ from dsh_assertions.toolkit import shorten
 from ...errors import SetupError, TrialError
 from ...spec.agent import Agent
 from ...spec.candidate import Candidate
-from ...spec.task import Task, WorkspaceSpec
+from ...spec.task import ROW_VARIABLE, Task, WorkspaceSpec
 from ...workspace.fixture import Fixture
 from ...workspace.snapshot import Snapshot
 from ...workspace.tree import Placement, walk
@@ -149,12 +149,13 @@ class Container(Sandbox):
         folder: Path | None = None,
         **streams: Any,
     ) -> "subprocess.Popen[Any]":
-        """`environment` is the user's, so only the runtime gets anything of it."""
+        """`environment` is the user's, so a hook or a check gets nothing of it but the row."""
         words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
         if not (role == "runtime" and self._launch and folder):
-            return self.instance.spawn(
-                role, words, self.variables, self.user, str(self.root), **streams
-            )
+            variables = self.variables
+            if role in ("hooks", "checks") and ROW_VARIABLE in environment:
+                variables[ROW_VARIABLE] = environment[ROW_VARIABLE]
+            return self.instance.spawn(role, words, variables, self.user, str(self.root), **streams)
         from .guest import Guest
 
         slot, network = self.site.variables["DSH_EVALS_SLOT"], self.workspace.network != "none"
