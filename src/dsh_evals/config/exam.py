@@ -40,7 +40,7 @@ def hide_exam(
         scripts.update(_assertion_scripts(case))
     scripts.update(path for path in named if not _is_installed(path, project))
     lab.hide_inputs(inputs)
-    written = {*_case_files(project.datasets), *inputs, *scripts, project.dotenv}
+    written = {*_case_files(project.datasets), *project.tables(), *inputs, *scripts, project.dotenv}
     lab.exam.add([*written, *_other_names(written, project)])
     lab.exam.add([project.runs, *runs, *_runs_beside(runs), history_folder(variables)])
     lab.exam.add([*git_folders(project.root), *git_folders(project.datasets.resolve())])

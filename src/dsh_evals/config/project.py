@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dsh_assertions import CHECKS
 from dsh_dataset_loader import Case, DatasetError, Domain, load_datasets
-from dsh_dataset_loader.toolkit import cautions, refusals
+from dsh_dataset_loader.toolkit import cautions, refusals, unloaded_tables
 
 from ..text import warn
 
@@ -47,7 +47,13 @@ class Project:
     def protected(self, *more: Path | None) -> list[Path]:
         """What no workspace may hold and no agent may name."""
         own = [self.datasets, self.root / "datasets", self.runs, self.dotenv]
-        return list(dict.fromkeys([*own, *filter(None, more)]))
+        # A command that runs an agent has loaded the cases by now, and another need not.
+        tables = self.tables() if "_domains" in vars(self) else []
+        return list(dict.fromkeys([*own, *tables, *filter(None, more)]))
+
+    def tables(self) -> list[Path]:
+        """Those that cases come from, wherever they lie."""
+        return sorted({c.row.table for domain in self.load() for c in domain.cases if c.row})
 
     def portable(self, path: Path) -> str:
         """A path to store, which `root / ...` finds again in another checkout."""
@@ -59,7 +65,10 @@ class Project:
 
     @cached_property
     def _domains(self) -> list[Domain]:
-        return load_datasets(self.datasets, CHECKS)
+        domains = load_datasets(self.datasets, CHECKS)
+        for fault in unloaded_tables(self.datasets, domains)[:_MOST_WARNINGS]:
+            warn(f"Warning: {fault}")
+        return domains
 
     def cases(self) -> list[Case]:
         return cases_of(self.load())

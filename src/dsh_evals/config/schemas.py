@@ -2,17 +2,20 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from dsh_assertions import CHECKS
-from dsh_dataset_loader import CaseEntry, DefaultsFile, HarborEntry
+from dsh_dataset_loader import CaseEntry, DefaultsFile, HarborEntry, RowsEntry
 from dsh_provider import Candidate
 
 from .candidates import EvalFile
 from .judge import JudgerFile
+
+_Tests = Annotated[str, Field(pattern="^file://", description="A table of promptfoo's tests.")]
+_Entry = CaseEntry | HarborEntry | RowsEntry | _Tests
 
 
 class _Generator(GenerateJsonSchema):
@@ -22,7 +25,7 @@ class _Generator(GenerateJsonSchema):
 
 def schema_files() -> dict[Path, str]:
     kinds: dict[str, Any] = {
-        "cases": list[CaseEntry | HarborEntry] | CaseEntry | HarborEntry,
+        "cases": list[_Entry] | _Entry,
         "defaults": DefaultsFile,
         "candidate": Candidate,
         "judger": JudgerFile,

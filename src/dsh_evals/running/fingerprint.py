@@ -61,6 +61,7 @@ class Fingerprints:
                 "patches": [self._patch(patch) for patch in case.runtime.patches],
                 **({"user": case.user.model_dump(exclude_defaults=True)} if case.user else {}),
                 **(self._sandbox(planned) if planned else {}),
+                **({"row": case.row.cells} if case.row and workspace.setup else {}),
             }
         )
 
@@ -95,7 +96,9 @@ class Fingerprints:
             return digest(check.key)
         placeless = check.model_copy(update={n: None for n, v in check if isinstance(v, Path)})
         contents = [self.content(path) for path in inputs.paths] or [None]
-        return digest([placeless.key, *contents, *(self._shell(c, case) for c in inputs.commands)])
+        commands = [self._shell(command, case) for command in inputs.commands]
+        row = [case.row.cells] if case.row and commands else []  # Any of them may read it.
+        return digest([placeless.key, *contents, *commands, *row])
 
     def candidate(self, agent: Agent) -> dict[str, Any]:
         """Flat, so that two candidates can be told apart key by key."""

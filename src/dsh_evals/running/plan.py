@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from dsh_assertions import CHECKS, Check
-from dsh_dataset_loader import Case, DatasetError
+from dsh_dataset_loader import Case, DatasetError, Fault
 from dsh_dataset_loader.toolkit import COMPARING
 from dsh_provider import (
     Agent,
@@ -65,8 +65,7 @@ class Planner:
                 keys = ("workspace", "from") if case.workspace.source else ("workspace",)
                 faults.append(case.place.at(*keys).fault(str(error)))
             except ValidationError as error:
-                problem = f"a rule is invalid once its vars are filled: {error.errors()[0]['msg']}"
-                faults.append(case.place.at("assert").fault(problem))
+                faults.append(_invalid(case, error))
         if faults:
             raise DatasetError(faults)
         return planned
@@ -149,6 +148,7 @@ class Planner:
             fresh=case.runtime.fresh,
             serial=case.runtime.serial or case.options.run_serially,
             case_dir=case.file.parent,
+            row=case.row_for_commands(),
         )
         masked = self._lab.masker().verbatim
         info = CaseInfo(
@@ -172,6 +172,14 @@ class Planner:
         paths += workspace.folders.values()
         digests = {path: self._lab.fixture(path).digest for path in paths if path and path.is_dir()}
         return PlannedCase(case, task, checks, keys, info, digests)
+
+
+def _invalid(case: Case, error: ValidationError) -> Fault:
+    first = error.errors()[0]
+    if case.row and first["loc"] == ("row",):
+        return case.row.fault(first["msg"].removeprefix("Value error, "))
+    problem = f"a rule is invalid once its vars are filled: {first['msg']}"
+    return case.place.at("assert").fault(problem)
 
 
 def _refusal(candidate: Candidate, case: PlannedCase) -> str | None:

@@ -10,6 +10,7 @@ from .faults import DatasetError, Fault
 from .harbor.cases import HarborEntry, SkippedTask
 from .loader import Domain, load_datasets
 from .reference import ReferenceCall, Reply
+from .tables.rows import RowsEntry
 from .validation import read_model
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "HarborEntry",
     "ReferenceCall",
     "Reply",
+    "RowsEntry",
     "SkippedTask",
     "load_datasets",
     "read_model",

@@ -147,8 +147,11 @@ def lines_of(text: Any) -> Any:
     return text if all(item.endswith(",") for item in items[:-1]) else items
 
 
-def value_problem(kind: str, value: Any) -> str | None:
-    """Why an assertion of this type, less any `not-`, could not decide with this value."""
+def value_problem(kind: str, value: Any, *, filled: bool = False) -> str | None:
+    """Why an assertion of this type, less any `not-`, could not decide with this value.
+
+    Unless it is `filled`, braces in it may be placeholders.
+    """
     if kind == CHECK:
         return function_problem(value)
     empty = value is None or (value in ("", []) and kind != "equals")
@@ -162,7 +165,7 @@ def value_problem(kind: str, value: Any) -> str | None:
         items = value if isinstance(value, list) else [value]
         if not all(item != "" and isinstance(item, str | bool) for item in items):
             return f"{kind} takes a list of texts, none empty; put each in quotes"
-    if kind == "regex" and "{{" not in value and not script_path(value):
+    if kind == "regex" and (filled or "{{" not in value) and not script_path(value):
         return _regex_problem(value)
     return None
 

@@ -1,5 +1,6 @@
 """A case with its domain's defaults merged in and its variables filled."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from .assertion import Assertion, lines_of, value_problem
-from .assertion_types import NEEDS_LIST
+from .assertion_types import NEEDS_LIST, OWN_TYPES
 from .document import Place
 from .entries import (
     CaseEntry,
@@ -23,12 +24,14 @@ from .faults import PartsError
 from .functions import CHECK, function_rules
 from .ids import derived_id
 from .reference import Reply
+from .tables.table import Row
 from .user import User
 from .variables import fill, is_placeholder, list_named
 from .workspace import Workspace
 
 HEALTH = "executionHealth"
 
+_RUN_NO_COMMAND = set(OWN_TYPES) - {"command"}
 _Section = TypeVar("_Section", bound=BaseModel)
 
 
@@ -62,10 +65,22 @@ class Case:
     """By name, work that is known to be bad."""
     user: User | None = None
     must_pass: bool = False
+    row: Row | None = None
+    """The row of a table that it was made from."""
 
     @property
     def file(self) -> Path:
-        return self.place.document.file
+        """The YAML file that holds it, or names its table."""
+        return self.place.document.named_in or self.place.document.file
+
+    def row_for_commands(self) -> str | None:
+        """As JSON, if it has a row and may run a hook or a command."""
+        if not self.row:
+            return None
+        runs = any(leaf.is_ours and leaf.type not in _RUN_NO_COMMAND for leaf in self.leaves())
+        if runs or self.workspace.setup or self.workspace.teardown:
+            return json.dumps(self.row.cells, ensure_ascii=False)
+        return None
 
     def leaves(self) -> Iterator[Assertion]:
         """Every assertion, with the members of an `assert-set` in its place."""
@@ -114,7 +129,7 @@ class CaseBuilder:
             raise PartsError(problems)
         variables = {**entry.vars, "prompt": prompt}
         user = _override(self._user, entry.user) if self._user else entry.user
-        description = entry.description or " ".join(prompt.split())[:80]
+        description = entry.description or title_of(prompt)
         case_id = metadata.case_id or derived_id(
             self.domain, place.document.file, entry.description or prompt
         )
@@ -144,6 +159,10 @@ class CaseBuilder:
             place=place,
             defaults_place=self._defaults_place,
         )
+
+
+def title_of(prompt: str) -> str:
+    return " ".join(prompt.split(maxsplit=80)[:80])[:80]
 
 
 def _override(base: _Section, given: _Section | None) -> _Section:

@@ -62,7 +62,7 @@ def _yaml_files(root: Path, faults: list[Fault]) -> list[Path]:
         folders[:] = sorted(
             name
             for name in folders
-            if not _is_litter(name)
+            if not is_litter(name)
             and Path(folder, name) != root / FIXTURES
             # A Harbor task's YAML is its own.
             and not os.path.exists(os.path.join(folder, name, "task.toml"))
@@ -71,10 +71,10 @@ def _yaml_files(root: Path, faults: list[Fault]) -> list[Path]:
         found += [
             Path(folder, name)
             for name in sorted(names)
-            if name.lower().endswith((".yaml", ".yml")) and not _is_litter(name)
+            if name.lower().endswith((".yaml", ".yml")) and not is_litter(name)
         ]
     return found
 
 
-def _is_litter(name: str) -> bool:
+def is_litter(name: str) -> bool:
     return name.startswith(_LITTER_PREFIXES) or name in _LITTER_NAMES

@@ -6,7 +6,7 @@ constructor, and it lets the limits stop a file before it has used up memory or 
 
 import math
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -41,10 +41,12 @@ class Document:
     """For the `id` of each list and mapping, the line of each of its entries."""
     discarded: list[Any] = field(default_factory=list)
     """Values that `roots` does not hold, kept alive so that no other value takes their `id`."""
+    named_in: Path | None = None
+    """For a table of tests, the YAML file that names it. Paths in the table start from there."""
 
     @cached_property
     def folder(self) -> Path:
-        return self.file.parent
+        return (self.named_in or self.file).parent
 
     @property
     def top(self) -> "Place":
@@ -64,6 +66,8 @@ class Place:
         value, line = self.value, self.line
         for key in path:
             lines = self.document.lines.get(id(value), {})
+            if self.document.named_in:  # All of a table's row stands on one line.
+                lines = dict.fromkeys(keys_in(value), line)
             if key not in lines:
                 return Place(self.document, None, line)
             value, line = value[key], lines[key]
@@ -71,6 +75,12 @@ class Place:
 
     def fault(self, message: str) -> Fault:
         return Fault(self.document.file, self.line, message)
+
+
+def keys_in(value: Any) -> Collection[Key]:
+    if isinstance(value, list):
+        return range(len(value))
+    return value if isinstance(value, dict) else ()
 
 
 def read_document(file: Path) -> Document:

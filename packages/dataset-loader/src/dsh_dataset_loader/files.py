@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from .cells import CELL, TextWithCells
 from .document import only_section, read_bytes, read_document
 from .faults import DatasetError, Key, PartsError, Problem
 
@@ -23,7 +24,8 @@ def is_reference(value: object) -> bool:
 
 def script_path(value: object) -> Path | None:
     """The file behind a loaded `file://script.js:function` value."""
-    found = _SCRIPT.fullmatch(value) if isinstance(value, str) else None
+    is_written = isinstance(value, str) and not isinstance(value, TextWithCells)
+    found = _SCRIPT.fullmatch(str(value)) if is_written else None
     return Path(found[1].removeprefix(FILE)) if found else None
 
 
@@ -36,6 +38,9 @@ def locate(reference: str, folder: Path) -> Path:
         path = (folder / Path(name).expanduser()).resolve()
         path.stat()
     except (FileNotFoundError, NotADirectoryError):
+        if cell := CELL.search(name):
+            hint = "put the content into the table, or copy it in `setup`"
+            raise ValueError(f"{cell[0]} cannot choose what is read from disk; {hint}") from None
         hint = (
             "write `/` between folders" if "\\" in name else "paths are relative to the YAML file"
         )

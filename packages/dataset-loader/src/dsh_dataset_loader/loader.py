@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,15 +14,23 @@ from .discovery import DomainFiles, discover
 from .document import Document, Place, only_section, read_document
 from .entries import CaseEntry, DefaultsFile
 from .faults import DatasetError, Fault, PartsError, location
+from .files import is_reference
 from .harbor.cases import HarborEntry, SkippedTask, case_of
 from .harbor.task import HarborTask, find_tasks
 from .ids import derived_id
 from .placement import hints_for
 from .review import Review
 from .scalars import as_typed
+from .tables.promptfoo_tests import entry_of, read_tests
+from .tables.reading import locate_table
+from .tables.row_ids import RowIds
+from .tables.rows import RowCases, RowsEntry
+from .tables.table import Row
 from .validation import validate
 
 Checks = Mapping[str, type[BaseModel]]
+
+_MOST_FAULTY_ROWS = 5
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,7 @@ class _Reader:
         self.faults: list[Fault] = []
         self._checks, self._hints = checks, hints_for(checks)
         self._review = Review(checks, self._hints, self.faults)
-        self._ids: dict[str, Place] = {}
+        self._ids: dict[str, Place | Row] = {}
 
     def domain(self, name: str, files: DomainFiles) -> Domain:
         builder = CaseBuilder(name, *self._defaults(files.defaults))
@@ -80,6 +88,12 @@ class _Reader:
             self._review.entry(place)
             if isinstance(place.value, dict) and "harbor" in place.value:
                 self._add_tasks(domain, builder, place)
+                continue
+            if isinstance(place.value, dict) and "rows" in place.value:
+                self._add_rows(domain, builder, place)
+                continue
+            if is_reference(place.value):
+                self._add_tests(domain, builder, place)
                 continue
             if case := self._case(builder, place):
                 domain.cases.append(case)
@@ -111,6 +125,52 @@ class _Reader:
                     domain.cases.append(found)
                 else:
                     domain.skipped.append(found)
+
+    def _add_rows(self, domain: Domain, builder: CaseBuilder, place: Place) -> None:
+        if entry := validate(RowsEntry, place, self.faults, self._hints, self._checks):
+            with self._noting_faults(place):
+                cases = RowCases(entry, builder, place, self._checks)
+                self._add_each(domain, cases.rows, cases.case_for)
+
+    def _add_tests(self, domain: Domain, builder: CaseBuilder, place: Place) -> None:
+        """promptfoo's own table."""
+        yaml_file = place.document.file
+        ids = RowIds(derived_id(domain.name, yaml_file, ""))
+
+        def case_for(row: Row) -> Case | None:
+            entry = entry_of(row)
+            document.roots.append(entry)
+            self._review.entry(written := Place(document, entry, row.line or 1))
+            if not (case := self._case(builder, written)):
+                return None
+            is_named = written.at("metadata", "caseId").value is not None
+            case_id = case.id if is_named else ids.next_for(row)
+            return replace(case, id=case_id, metadata=case.metadata | {"caseId": case_id}, row=row)
+
+        with self._noting_faults(place):
+            table = locate_table(place.value, place.document.folder)
+            document = Document(table, named_in=yaml_file)
+            self._add_each(domain, read_tests(table), case_for)
+
+    def _add_each(
+        self, domain: Domain, rows: list[Row], case_for: Callable[[Row], Case | None]
+    ) -> None:
+        """What is wrong with one row is often wrong with all, so only the first few are named."""
+        faulty = 0
+        for row in rows:
+            known = len(self.faults)
+            try:
+                if case := case_for(row):
+                    domain.cases.append(case)
+                    self._claim(case.id, row)
+            except DatasetError:
+                raise
+            except ValueError as error:
+                self.faults.append(row.fault(str(error)))
+            faulty += len(self.faults) > known
+            if faulty == _MOST_FAULTY_ROWS and row is not rows[-1]:
+                self.faults.append(row.fault("the rows after it are checked once these are mended"))
+                return
 
     @contextmanager
     def _noting_faults(self, place: Place) -> Iterator[None]:
@@ -151,11 +211,15 @@ class _Reader:
         for section in _items(document.top):
             yield from _items(section) if isinstance(section.value, list) else [section]
 
-    def _claim(self, case_id: str, place: Place) -> None:
+    def _claim(self, case_id: str, place: Place | Row) -> None:
         first = self._ids.setdefault(case_id, place)
         if first is not place:
-            other = location(first.document.file, _id_place(first).line)
-            message = f"duplicate id `{case_id}`, first at {other}; set a unique `metadata.caseId`"
+            at = _id_place(first).fault("")
+            other = location(at.file, at.line)
+            hint = "set a unique `metadata.caseId`"
+            if isinstance(first, Row) and isinstance(place, Row) and first == place:
+                hint = "give each entry that reads the table a `description` or id of its own"
+            message = f"duplicate id `{case_id}`, first at {other}; {hint}"
             self.faults.append(_id_place(place).fault(message))
 
 
@@ -169,8 +233,10 @@ def _id_of_faulty(domain: str, case: Place) -> str | None:
     return derived_id(domain, case.document.file, description) if derivable else None
 
 
-def _id_place(case: Place) -> Place:
+def _id_place(case: Place | Row) -> Place | Row:
     """The case itself if its id came through an alias, since the anchor is not at fault."""
+    if isinstance(case, Row):
+        return case
     written = case.at("metadata", "caseId")
     return written if written.line >= case.line else case
 

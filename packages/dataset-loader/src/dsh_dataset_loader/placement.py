@@ -24,6 +24,7 @@ _HOMES: dict[str, type[BaseModel]] = {
 }
 _FIXED = {
     "harbor": "it belongs at the top level of a case",
+    "rows": "it belongs at the top level of a case, and not beside `harbor`",
     "prompt": "it belongs under `vars`",
     "runtime": "it belongs at the top level of the domain's _defaults.yaml",
     "tests": "a file is the list of cases itself; remove this line",

@@ -17,6 +17,7 @@ from .faults import suggest
 from .fields import Strict
 from .files import script_path
 from .loader import load_datasets
+from .tables.unloaded import unloaded_tables
 
 # What promptfoo would read as a template, a reference to load, or a newline to drop.
 _ACTIVE = re.compile(r"\{(?=[{%#]|\n\Z)|#(?=\})|%(?=\})|\A(?:f(?=ile:)|p(?=ackage:))|\n\Z")
@@ -71,6 +72,8 @@ def generate_tests(config: Mapping[str, Any] | None = None) -> list[Json]:
     """promptfoo's entry point. Paths in `config` are relative to the working directory."""
     settings = _GeneratorConfig.model_validate(config or {})
     domains = {domain.name: domain for domain in load_datasets(settings.datasets)}
+    for fault in unloaded_tables(settings.datasets, list(domains.values())):
+        print(f"Warning: {fault}", file=sys.stderr)
     if not domains:
         raise ValueError(f"{settings.datasets} holds no domain; add <name>.yaml to it")
     for name in settings.domains:
@@ -105,6 +108,7 @@ def _task(case: Case) -> str:
         {
             "followUps": case.follow_ups,
             **({"user": case.user.model_dump()} if case.user else {}),
+            **({"row": row} if (row := case.row_for_commands()) else {}),
             "caseDir": str(case.file.parent),
             "workspace": case.workspace.model_dump(mode="json", exclude_defaults=True),
             "limits": case.limits.model_dump(exclude_none=True),

@@ -5,7 +5,7 @@ fields are valid, so one fault would hide the next.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from . import assertion_types as types
 from .assertion import Assertion, value_problem
 from .case import HEALTH
+from .cells import CELL
 from .document import Place
 from .entries import Limits, Metadata, Options, Rehearse, Runtime
 from .faults import Fault, Problem, nearest
@@ -53,10 +54,13 @@ class Review:
         self, checks: Mapping[str, type[BaseModel]], hints: Mapping[str, str], faults: list[Fault]
     ) -> None:
         self._checks, self._hints, self._faults = checks, hints, faults
+        self._has_rows = False
 
     def entry(self, place: Place) -> None:
         if isinstance(entry := place.value, dict):
-            for problems in (_indented_keys(entry), _misspelt_labels(entry), _clashes(entry)):
+            clashes = clashing_files(_mapping(_mapping(entry, "workspace"), "files"))
+            self._has_rows = "rows" in entry
+            for problems in (_indented_keys(entry), _misspelt_labels(entry), clashes):
                 self._report(place, problems)
             has_rubric = bool(_mapping(entry, "options").get("rubricPrompt"))
             self._assertions(place, has_rubric, in_set=False)
@@ -87,6 +91,8 @@ class Review:
                 self._assertions(place, has_rubric, in_set=True)
             elif kind == CHECK and isinstance(raw.get("config"), dict | None):
                 validate(FunctionConfig, place.at("config"), self._faults)
+            elif self._has_rows and any(cell["load"] for cell in CELL.finditer(repr(raw))):
+                continue  # What its rules hold is known, and checked, row by row.
             elif kind in self._checks and isinstance(raw.get("config"), dict | None):
                 validate(self._checks[kind], place.at("config"), self._faults, self._hints)
 
@@ -157,10 +163,10 @@ def _misspelt_labels(entry: dict[str, Any]) -> Iterator[Problem]:
             yield ("metadata", key), f"unknown key `{key}`; did you mean `{meant}`?"
 
 
-def _clashes(entry: dict[str, Any]) -> Iterator[Problem]:
+def clashing_files(names: Iterable[str]) -> Iterator[Problem]:
     """Workspace files that cannot both be written."""
     paths: dict[PurePosixPath, list[str]] = {}
-    for name in _mapping(_mapping(entry, "workspace"), "files"):
+    for name in names:
         with suppress(ValueError):  # The model reports a path that is bad by itself.
             paths.setdefault(PurePosixPath(inside_workspace(name)), []).append(name)
     for path, (first, *others) in paths.items():

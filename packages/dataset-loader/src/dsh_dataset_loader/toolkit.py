@@ -12,6 +12,7 @@ from .files import is_reference, load_provider, map_texts, script_path
 from .promptfoo import literal, native_assertion, to_test
 from .scalars import resolve
 from .sees import CHANGES, TRANSCRIPT, seen_globs
+from .tables.unloaded import unloaded_tables
 from .usability import cautions, refusals, why_unusable
 from .value_shapes import listed
 from .variables import fill
@@ -46,5 +47,6 @@ __all__ = [
     "script_path",
     "seen_globs",
     "to_test",
+    "unloaded_tables",
     "why_unusable",
 ]

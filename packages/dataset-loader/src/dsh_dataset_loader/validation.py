@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from .document import Place, only_section, read_document
+from .document import Place, keys_in, only_section, read_document
 from .faults import DatasetError, Fault, Key, PartsError, suggest
 from .scalars import as_typed
 
@@ -37,7 +37,8 @@ def validate(
     """
     value = {} if place.value is None else place.value
     try:
-        context = {"folder": place.document.folder, "checks": checks}
+        has_rows = "rows" in model.model_fields
+        context = {"folder": place.document.folder, "checks": checks, "has_rows": has_rows}
         return model.model_validate(value, context=context)
     except ValidationError as invalid:
         reported = set()
@@ -70,14 +71,10 @@ def _written(value: Any, path: Sequence[Key]) -> tuple[Key, ...]:
     """`path` without the steps that pydantic adds, such as a union's alternative."""
     found = []
     for key in path:
-        if key in (range(len(value)) if isinstance(value, list) else _keys(value)):
+        if key in keys_in(value):
             found.append(key)
             value = value[key]
     return tuple(found)
-
-
-def _keys(value: Any) -> Container[Key]:
-    return value if isinstance(value, dict) else ()
 
 
 def _name(path: Sequence[Key]) -> str:

@@ -1,10 +1,11 @@
-"""The only templating in a dataset: `{{ name }}`, where `name` is known."""
+"""Fills `{{ name }}`, where `name` is known."""
 
 import json
 import re
 from collections.abc import Mapping
 from typing import Any
 
+from .cells import TextWithCells
 from .document import MAX_BYTES
 from .scalars import as_typed
 
@@ -19,6 +20,9 @@ def fill(value: Any, variables: Mapping[str, Any]) -> Any:
         return {key: fill(item, variables) for key, item in value.items()}
     if not isinstance(value, str) or "{{" not in value:
         return value
+    if isinstance(value, TextWithCells):
+        pieces = enumerate(value.pieces)
+        return "".join(piece if at % 2 else fill(piece, variables) for at, piece in pieces)
 
     size = 0
 

@@ -5,8 +5,16 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
+from .cells import CELL
 from .faults import PartsError, Problem
 from .fields import (
     Command,
@@ -43,10 +51,19 @@ def _variable_text(value: Any) -> Any:
     return text
 
 
-ImageName = Annotated[
-    Label,
-    _matching(r"\w[\w./:@-]*", "is no image's name; write one as localhost/shop:1, or build one"),
-]
+def image_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w./:@-]*", name, re.ASCII):
+        hint = "write one as localhost/shop:1, or build one"
+        raise ValueError(f"{name[:80]!r} is no image's name; {hint}")
+    return name
+
+
+def _image_or_template(name: str, info: ValidationInfo) -> str:
+    """One that holds a cell is checked for each row."""
+    return name if (info.context or {}).get("has_rows") and CELL.search(name) else image_name(name)
+
+
+ImageName = Annotated[Label, AfterValidator(_image_or_template)]
 ContainerPath = Annotated[
     str,
     _matching(r"/[^\0\n]*", "is no absolute path in the container; write one as /app"),
