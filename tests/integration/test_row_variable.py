@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from dsh_assertions import Command
 from dsh_provider import Task
 from dsh_provider.spec.task import MAX_ROW_BYTES
-from dsh_provider.toolkit import why_no_jail
 from support.containers import BASE_IMAGE, require_engine
+from support.jails import needs_jail
 from support.models import bash
 from support.slots import open_bench, results, status
 
@@ -37,7 +37,7 @@ def row_in(bench, workspace, service):
     return results(attempt)
 
 
-@pytest.mark.skipif(bool(why_no_jail()), reason="needs the jail")
+@needs_jail
 def test_hooks_and_commands_get_the_row_and_a_jailed_agent_does_not(bench):
     assert row_in(bench, {}, "sleep 60") == ["PATH="]
 

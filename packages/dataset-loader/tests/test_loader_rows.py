@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from dsh_dataset_loader.promptfoo import generate_tests
 from dsh_dataset_loader.tables import rows as rows_module
 from dsh_dataset_loader.toolkit import fill, native_assertion, script_path, unloaded_tables
 
@@ -234,3 +235,17 @@ def test_a_table_that_nothing_loads_is_pointed_out(datasets):
     found = unloaded_tables(datasets.root, domains)
     assert [fault.file.relative_to(datasets.root).as_posix() for fault in found] == loud
     assert "`- rows: old.TSV`" in found[-1].message
+
+
+def test_a_row_of_units_or_totals_is_no_case(datasets):
+    rows = [{"q": "Q", "a": "", "price": "1"}, {"q": "", "a": "", "price": "EUR"}]
+    files = entry(rows, vars={"prompt": "Is {{ row.q }} {{ row.a }}?"})
+    datasets.refuses(files, "t.jsonl:2 each cell that the entry names is empty")
+
+
+def test_plain_promptfoo_is_not_given_a_row_that_it_would_rewrite_for_a_script(datasets):
+    rows = [{"a": ["file://x.txt"]}]
+    (test,) = generate_tests({"datasets": datasets.write(asserting(rows, "contains", A))})
+    assert test["vars"]["row"] == rows[0]
+    with pytest.raises(ValueError, match="would rewrite the cell"):
+        generate_tests({"datasets": datasets.write(asserting(rows, "javascript", "true"))})

@@ -5,6 +5,7 @@ name it under `tests`.
 """
 
 import json
+import os
 import re
 import sys
 from collections.abc import Callable, Mapping
@@ -12,10 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from .assertion import Assertion
+from .assertion_types import SCRIPTED
 from .case import Case
 from .faults import suggest
 from .fields import Strict
-from .files import script_path
+from .files import FILE, map_texts, script_path
 from .loader import load_datasets
 from .tables.unloaded import unloaded_tables
 
@@ -96,10 +98,29 @@ def generate_tests(config: Mapping[str, Any] | None = None) -> list[Json]:
     for task in (task for domain in chosen for task in domain.skipped):
         print(f"Skipped {task.id}: {task.reason}.", file=sys.stderr)
     for case in (case for domain in chosen for case in domain.cases):
+        _require_unchanged_row(case)
         test = to_test(case, translate)
         test["metadata"]["dsh"] = _task(case)
         tests.append(test)
     return tests
+
+
+def _require_unchanged_row(case: Case) -> None:
+    """promptfoo rewrites a `file://` anywhere in `vars`, and only a text var can be escaped."""
+
+    def require(cell: str, _: object) -> None:
+        path = cell.removeprefix(FILE)
+        if path != cell and ("{{" in path or (has_script and path != os.path.abspath(path))):
+            problem = f"promptfoo by itself would rewrite the cell {cell[:60]!r} in `vars.row`"
+            raise ValueError(f"{case.id}: {problem}; run the case with dsh-evals")
+
+    if case.row and "row" in case.vars:
+        scripts = [case.options.transform, case.options.postprocess]
+        for leaf in (leaf for leaf in case.leaves() if not leaf.is_ours):
+            scripts += leaf.transform, leaf.context_transform
+            scripts += [leaf.value] if leaf.base_type in SCRIPTED or script_path(leaf.value) else []
+        has_script = any(scripts)
+        map_texts(case.vars["row"], require)
 
 
 def _task(case: Case) -> str:
