@@ -96,6 +96,7 @@ class Project:
                 if model
             ),
         )
+        self.launcher = []
         self._numbers = count(1)
 
     def write(self, path, content):
@@ -115,7 +116,7 @@ class Project:
 
     def start(self, *arguments, env=None, **options):
         return subprocess.Popen(
-            [PROGRAM, *map(str, arguments)],
+            [*self.launcher, PROGRAM, *map(str, arguments)],
             cwd=self.root,
             env=self.environment | (env or {}),
             stdin=subprocess.DEVNULL,
@@ -125,12 +126,12 @@ class Project:
             **options,
         )
 
-    def finish(self, process, folder=None, timeout=600):
+    def finish(self, process, folder=None, timeout=600, quietly=False):
         try:
             stdout, stderr = process.communicate(timeout=timeout)
         finally:
             process.kill()
-        print(stdout, stderr)
+        print(stdout[-1500:] if quietly else stdout, stderr)
         assert "Traceback" not in stderr
         return Outcome(process.returncode, stdout + stderr, stdout, folder)
 

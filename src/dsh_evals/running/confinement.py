@@ -26,7 +26,8 @@ def open_lab(project: Project, options: Options, secrets: Secrets) -> Iterator[L
 
 
 def _named_runs(options: Options) -> list[Path]:
-    return [run for run in (options.out, options.resume, options.baseline, *options.run) if run]
+    named = (options.out, options.resume, options.baseline, options.failed, *options.run)
+    return [run for run in named if run]
 
 
 def confine(

@@ -17,6 +17,16 @@ def cache_folder() -> Path:
     return (Path(configured) if configured else user_cache_path("dsh-evals", False)).resolve()
 
 
+def labs_folder() -> Path:
+    return cache_folder() / "slots"
+
+
+def clean_up_killed_labs(own: Path | None = None) -> None:
+    for folder in (own.parent if own else labs_folder()).glob("*"):
+        if folder.is_dir() and folder != own:
+            LabFolder(folder).clean_up()
+
+
 class LabFolder:
     """Locked while it is in use, so that the next lab can clean up after a killed one."""
 
@@ -31,9 +41,7 @@ class LabFolder:
         except OSError as error:
             hint = "set DSH_EVALS_CACHE to a folder you can write to"
             raise SetupError(f"cannot use {self._path}: {error.strerror}; {hint}") from error
-        for other in self._path.parent.iterdir():
-            if other.is_dir() and other != self._path:
-                LabFolder(other).clean_up()
+        clean_up_killed_labs(self._path)
 
     def clean_up(self) -> None:
         """End the lab's processes, containers and files, unless another process is using it."""

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from dsh_assertions import Check, Verdict
 
 from .attempt import Attempt
-from .cache import LabFolder, cache_folder
+from .cache import LabFolder, labs_folder
 from .dsh.home import find_home, private_parts
 from .dsh.task_servers import write_patch
 from .dsh.versions import check_versions
@@ -46,7 +46,8 @@ class Lab:
     `protected` are the project's files that no workspace may hold and no agent may name. `keys`
     are masked in what slots return. `shared` are variables for the runtime and for commands.
     A jail hides `protected` and `exam`. Of a `protected` folder it still shows what a patch names
-    or a workspace links to, unless that is in `exam` too.
+    or a workspace links to, unless that is in `exam` too. It treats `covered` folders likewise,
+    but an agent may name those.
     """
 
     def __init__(
@@ -55,15 +56,17 @@ class Lab:
         *,
         protected: Iterable[Path | str] = (),
         exam: Iterable[Path | str] = (),
+        covered: Iterable[Path] = (),
         keys: Iterable[str] = (),
         shared: Mapping[str, str] | None = None,
     ) -> None:
         self.id = uuid.uuid4().hex[:12]
-        self.folder = cache_folder() / "slots" / self.id
+        self.folder = labs_folder() / self.id
         self.protected = [Path(path).absolute() for path in protected]
         self.protected += [path.resolve() for path in self.protected if path != path.resolve()]
         folders = [path for path in self.protected if not path.is_file()]
-        self.exam = Exam([*exam, *set(self.protected) - set(folders), self.folder.parent], folders)
+        files = set(self.protected) - set(folders)
+        self.exam = Exam([*exam, *files, self.folder.parent], [*folders, *covered])
         self.exam.add(service_managers(variables))
         self._hide_home(find_home(None, variables))
         self._inputs: set[Path] = set()
@@ -148,6 +151,11 @@ class Lab:
         apart = {p for p in paths if not any(map(p.is_relative_to, self.protected)) and p.is_dir()}
         with self._lock:
             self._inputs = self._inputs if apart <= self._inputs else self._inputs | apart
+
+    @property
+    def hidden_inputs(self) -> frozenset[Path]:
+        """The folders of `hide_inputs` that lie outside of `protected`."""
+        return frozenset(self._inputs)
 
     def off_limits(self, checks: Iterable[Check], workspace: Path) -> list[Path]:
         """What an agent may not name. Of very many `from` folders, only its own case's count."""

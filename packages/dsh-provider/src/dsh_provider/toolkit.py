@@ -3,12 +3,20 @@
 They are released apart from it, so these names stay, wherever their code moves.
 """
 
-from .cache import cache_folder
+from .cache import cache_folder, clean_up_killed_labs
 from .cut_short import peeks, verdict_so_far
 from .dsh.files_read import FileRead, files_read, had_instructions, working_directory
 from .dsh.home import agents_settings_of, find_home, settings_of
 from .dsh.log_replay import UNREADABLE, replay
 from .dsh.payloads import storable
+from .dsh.portable import (
+    has_other_credentials,
+    home_variables,
+    is_installed,
+    named_by_patch,
+    settings_files,
+    settings_variables,
+)
 from .dsh.session_logs import SessionLog, SessionLogs, credentials_beside, logs_beside, sessions_of
 from .dsh.task_servers import header_templates
 from .dsh.versions import DSH_VERSION, check_versions
@@ -25,6 +33,7 @@ from .secrets.environment import (
     KEY_VARIABLES,
     bypass_proxy_on_loopback,
     fill_references,
+    read_dotenv,
     real_keys,
     references,
     secrets_in,
@@ -33,6 +42,7 @@ from .secrets.environment import (
 from .secrets.losses import was_capped
 from .secrets.masking import Masker
 from .secrets.spoken import with_stand_ins
+from .spec.agent_spec import AgentSpec
 from .spec.candidate import EvalData, Model
 from .spec.endpoint import clean_base_url, is_deepseek, is_local
 from .spec.user import UserReport
@@ -40,6 +50,7 @@ from .users.simulator import Simulator, SimulatorEndpoint, UnheardError
 from .view import compact_view, token_usage
 from .workspace.changes import Changes, FileChange
 from .workspace.fixture import Fixture
+from .workspace.tree import Entry, Placement, place, remove
 
 __all__ = [
     "DSH_VERSION",
@@ -47,7 +58,9 @@ __all__ = [
     "MAX_LINE_BYTES",
     "OWNER",
     "UNREADABLE",
+    "AgentSpec",
     "Changes",
+    "Entry",
     "EvalData",
     "FileChange",
     "FileRead",
@@ -55,6 +68,7 @@ __all__ = [
     "Images",
     "Masker",
     "Model",
+    "Placement",
     "SessionLog",
     "SessionLogs",
     "Simulator",
@@ -71,6 +85,7 @@ __all__ = [
     "check_imported",
     "check_versions",
     "clean_base_url",
+    "clean_up_killed_labs",
     "compact_view",
     "credentials_beside",
     "end_all",
@@ -79,19 +94,28 @@ __all__ = [
     "find_home",
     "git_folders",
     "had_instructions",
+    "has_other_credentials",
     "header_templates",
+    "home_variables",
     "is_deepseek",
+    "is_installed",
     "is_local",
     "logs_beside",
     "mask_imported",
+    "named_by_patch",
     "peeks",
+    "place",
+    "read_dotenv",
     "read_lines",
     "real_keys",
     "references",
+    "remove",
     "replay",
     "secrets_in",
     "sessions_of",
+    "settings_files",
     "settings_of",
+    "settings_variables",
     "storable",
     "token_usage",
     "try_out",

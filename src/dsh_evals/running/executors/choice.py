@@ -16,4 +16,13 @@ if TYPE_CHECKING:
 
 @contextmanager
 def open_executor(lab: Lab, source: "Source", manifest: Manifest) -> Iterator[Executor]:
-    yield Threads(lab)
+    options = source.options
+    if options.cluster is None:
+        yield Threads(lab)
+        return
+    from ...cluster.opening import open_cluster
+    from ...cluster.work import Work
+
+    work = Work(source.project, lab, list(source.agents.values()), source.planned)
+    with open_cluster(options.cluster, options.jobs, work) as cluster:
+        yield cluster

@@ -1,0 +1,65 @@
+"""What another machine needs of an agent's DSH set-up, with no credential as a file."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..secrets.environment import read_dotenv, real_keys, without_keys
+from ..spec.agent import Agent
+from .home import agents_settings_of, credentials_named, private_parts, stored_credentials
+
+_DEEPSEEK_KEY = "DEEPSEEK_API_KEY"
+_WORD = re.compile(r"""[^\s"'`;|&<>(){}\[\],=+]+""")
+
+
+def settings_files(agent: Agent) -> list[Path]:
+    """Of its home and of `~/.agents`, all that a runtime is given."""
+    found = agents_settings_of(agent.variables)
+    if home := agent.home:
+        left_out = {*private_parts(home), home / "profiles", home / "cache"}
+        found += [e for e in home.iterdir() if e not in left_out and e.suffix != ".lock"]
+        found += [home / "profiles" / name for name in ("node_modules", agent.candidate.profile)]
+    return [path for path in found if os.path.exists(path)]
+
+
+def settings_variables(agent: Agent) -> dict[str, Path | None]:
+    """Where those lie, by the variable that tells a runtime. None where there are none."""
+    shared = agents_settings_of(agent.variables)
+    return {"DSH_HOME": agent.home, "DSH_AGENTS_HOME": shared[0].parent if shared else None}
+
+
+def home_variables(agent: Agent) -> dict[str, str]:
+    """What stands in for the home's `.env`, and for DeepSeek's key among its credentials."""
+    if agent.home is None:
+        return {}
+    found = without_keys(read_dotenv(agent.home / ".env"), agent.keys, ())
+    if key := next(filter(None, credentials_named(agent.home, _DEEPSEEK_KEY)), None):
+        found[_DEEPSEEK_KEY] = key
+    return {name: value for name, value in found.items() if not agent.variables.get(name)}
+
+
+def has_other_credentials(agent: Agent) -> bool:
+    """Whether the home stores a key for which no variable can stand in."""
+    if agent.home is None:
+        return False
+    deepseeks = real_keys(credentials_named(agent.home, _DEEPSEEK_KEY))
+    return bool(real_keys(stored_credentials(agent.home)) - deepseeks)
+
+
+def named_by_patch(patch: Path, bases: list[Path]) -> Iterator[Path]:
+    """The files and folders that it names from its own folder or from one of `bases`."""
+    text = patch.read_text(encoding="utf-8-sig", errors="replace")
+    lines = [line for line in text.splitlines() if not line.lstrip().startswith("#")]
+    for word in set(_WORD.findall("\n".join(lines))):
+        if word.strip("./") and ("/" in word or "." in word):
+            paths = (base / word.lstrip("/") for base in (patch.parent, *bases))
+            yield from (Path(os.path.normpath(path)) for path in paths if os.path.exists(path))
+
+
+def is_installed(path: Path) -> bool:
+    """Whether it belongs to the system or to this Python, of which every machine has its own."""
+    tops = ("/usr", "/bin", "/lib", "/etc", "/dev", "/proc", "/nix", sys.prefix, sys.base_prefix)
+    # Projects do lie in /usr/src and /usr/home.
+    return any(map(path.is_relative_to, tops)) and path.parts[2:3] not in (("src",), ("home",))

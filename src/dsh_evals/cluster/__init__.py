@@ -1,0 +1,1 @@
+"""`--cluster`: slots on Ray. Start at `opening.py`."""

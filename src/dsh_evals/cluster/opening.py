@@ -1,0 +1,46 @@
+"""From a planned run to an executor on Ray. What it refuses, it refuses before any trial."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib.util import find_spec
+
+from ..errors import RefusalError
+from .executor import Cluster
+from .inventory import files_of
+from .parcels import pack
+from .refusals import require_portable
+from .relocation import Relocation, real
+from .requirements import Requirements
+from .room import Room
+from .variables import Variables
+from .work import Work
+
+
+@contextmanager
+def open_cluster(address: str, slots: int, work: Work) -> Iterator[Cluster]:
+    require_portable(work)
+    if find_spec("ray") is None:
+        raise RefusalError("--cluster needs Ray; install dsh-evals with its extra, dsh-evals[ray]")
+    lab, room, requirements, files = work.lab, Room.of(work), Requirements.of(work), files_of(work)
+
+    import ray
+
+    from .actor import Briefing
+    from .admission import require_fit_workers
+    from .connection import connected
+    from .remote_slot import Outfit, RemoteSlot
+
+    with connected(address, slots, room):
+        require_fit_workers(room, requirements)
+        briefing = Briefing(
+            run=lab.id,
+            requirements=requirements,
+            parcels={digest: ray.put(parcel) for digest, parcel in pack(files, lab.keys)},
+            datasets=real(work.project.datasets),
+            protected=lab.protected,
+            exam=sorted(lab.exam.paths),
+            inputs=sorted(map(real, lab.hidden_inputs)),
+        )
+        outfit = Outfit(room, briefing, Variables.of(work), Relocation(work.agents))
+        yield Cluster(lab, room, partial(RemoteSlot, outfit))

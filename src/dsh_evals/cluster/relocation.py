@@ -1,0 +1,74 @@
+"""Points a trial at a worker's copy of the project's files, which keeps their layout."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from dsh_provider import Agent, Task, TrialSpec, sandbox_for
+from dsh_provider.toolkit import AgentSpec, home_variables, settings_variables
+
+
+def real(path: Path) -> Path:
+    """Without links on the way. A link to a file stays, since a script looks beside its name."""
+    if path.is_dir():
+        return Path(os.path.realpath(path))
+    return Path(os.path.realpath(path.parent), path.name)
+
+
+def within(root: Path, path: Path) -> Path:
+    return root.joinpath(*path.parts[1:])
+
+
+@dataclass(frozen=True)
+class _Travelling:
+    spec: AgentSpec
+    folders: Mapping[str, Path | None]
+
+
+class Relocation:
+    def __init__(self, agents: Sequence[Agent]) -> None:
+        self._agents = [(agent.spec, _travelling(agent)) for agent in agents]
+        self._real = lru_cache(None)(real)
+
+    def spec(self, spec: TrialSpec, root: Path) -> TrialSpec:
+        agent = next(travelling for known, travelling in self._agents if known is spec.agent)
+        # Named even if there is none, or the worker's own would be taken.
+        folders = {
+            name: str(self._moved(folder, root) if folder else root.with_name("nothing"))
+            for name, folder in agent.folders.items()
+        }
+        settled = agent.spec.model_copy(update={"variables": agent.spec.variables | folders})
+        moved: TrialSpec = self._moved(spec.model_copy(update={"agent": settled}), root)
+        return moved
+
+    def _moved(self, value: Any, root: Path) -> Any:
+        if isinstance(value, Path):
+            return within(root, self._real(value))
+        if isinstance(value, list | tuple):
+            return type(value)(self._moved(item, root) for item in value)
+        if isinstance(value, dict):
+            return {self._moved(k, root): self._moved(v, root) for k, v in value.items()}
+        if isinstance(value, BaseModel):
+            moved = {name: self._moved(old, root) for name, old in value}
+            # Only what has changed, since a field that is set is not one left to its default.
+            return value.model_copy(update={n: moved[n] for n, old in value if moved[n] != old})
+        return value
+
+
+def _travelling(agent: Agent) -> _Travelling:
+    """The planned level stands, so that `run.json` is true even where a worker could do more."""
+    changes: dict[str, Any] = {"dsh_home": None}
+    if sandbox_for(agent.candidate, Task(prompt="")).level(agent.candidate) == "none":
+        changes["sandbox"] = "none"
+    spec = agent.spec.model_copy(
+        update={
+            "candidate": agent.spec.candidate.model_copy(update=changes),
+            "variables": home_variables(agent) | agent.spec.variables,
+        }
+    )
+    return _Travelling(spec.without_keys(agent.keys), settings_variables(agent))

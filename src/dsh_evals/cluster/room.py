@@ -1,0 +1,71 @@
+"""What a slot asks Ray for, and how long a run waits for it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import RefusalError
+from .work import Work
+
+_CPUS, _MEGABYTES, _SECONDS = 0.5, 1024, 60
+_WAIT = "DSH_EVALS_CLUSTER_WAIT"
+
+
+@dataclass(frozen=True)
+class Room:
+    cpus: float
+    megabytes: float
+    patience: float
+    """Seconds."""
+
+    @classmethod
+    def of(cls, work: Work) -> "Room":
+        """Any slot may get any case, so each has room for the largest container."""
+        spaces = [case.task.workspace for case in work.cases]
+        cpus = max([_CPUS, *(space.cpus or 0 for space in spaces)])
+        megabytes = _MEGABYTES + max((space.memory_mb or 0 for space in spaces), default=0)
+        cpus = _number(work.variables, "DSH_EVALS_SLOT_CPUS", cpus)
+        return cls(
+            math.ceil(cpus) if cpus > 1 else cpus,  # Ray takes no other fractions.
+            _number(work.variables, "DSH_EVALS_SLOT_MEMORY_MB", megabytes),
+            _number(work.variables, _WAIT, _SECONDS),
+        )
+
+    @property
+    def request(self) -> dict[str, Any]:
+        return {"num_cpus": self.cpus, "memory": int(self.megabytes * 2**20)}
+
+    def fits(self, resources: Mapping[str, float]) -> bool:
+        memory = resources.get("memory", 0)
+        return resources.get("CPU", 0) >= self.cpus and memory >= self.request["memory"]
+
+    def __str__(self) -> str:
+        return f"{self.cpus:g} CPU and {self.megabytes:,.0f} MiB"
+
+    @property
+    def waiting(self) -> str:
+        return (
+            f"Waiting up to {self.patience:g} s for the cluster to have room for a slot ({self})."
+        )
+
+    @property
+    def refusal(self) -> RefusalError:
+        return RefusalError(
+            f"the cluster had no room for a slot ({self}) in {self.patience:g} s; add a worker, "
+            f"lower DSH_EVALS_SLOT_CPUS or DSH_EVALS_SLOT_MEMORY_MB, or raise {_WAIT} to give "
+            "an autoscaler more time"
+        )
+
+
+def _number(variables: Mapping[str, str], name: str, default: float) -> float:
+    written = variables.get(name, "").strip()
+    try:
+        number = float(written or default)
+    except ValueError:
+        number = math.nan
+    if not 0.001 <= number < math.inf:
+        raise RefusalError(
+            f"{name} is `{written}`; set it to a number above 0, such as {default:g}"
+        )
+    return number

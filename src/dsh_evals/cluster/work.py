@@ -1,0 +1,59 @@
+"""What a run asks of a cluster."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from dsh_provider import Agent, Lab
+from dsh_provider.toolkit import SimulatorEndpoint
+
+from ..config.project import Project
+from ..running.plan import PlannedCase
+
+
+@dataclass(frozen=True)
+class Work:
+    project: Project
+    lab: Lab
+    agents: Sequence[Agent]
+    cases: Sequence[PlannedCase]
+
+    @cached_property
+    def patch_sets(self) -> set[tuple[Path, ...]]:
+        return {case.task.patches for case in self.cases}
+
+    @cached_property
+    def patches(self) -> list[Path]:
+        of_agents = [agent.candidate.patches for agent in self.agents]
+        return sorted({patch for some in (*of_agents, *self.patch_sets) for patch in some})
+
+    @cached_property
+    def patch_texts(self) -> dict[Path, str]:
+        return {p: p.read_text(encoding="utf-8-sig", errors="replace") for p in self.patches}
+
+    @cached_property
+    def commands(self) -> dict[tuple[str, Path], PlannedCase]:
+        """Each hook and command with its case's folder, and one of the cases that have it."""
+        return {(run, case.task.case_dir): case for case in self.cases for run in _commands(case)}
+
+    @cached_property
+    def host_commands(self) -> dict[str, PlannedCase]:
+        """Those that see the worker's own files and programs."""
+        on_host = (case for case in self.cases if not case.task.workspace.in_container)
+        return {run: case for case in on_host for run in _commands(case)}
+
+    @cached_property
+    def simulator(self) -> SimulatorEndpoint | None:
+        needed = any(case.task.user and case.task.user.needs_simulator for case in self.cases)
+        return SimulatorEndpoint.resolve(self.variables) if needed else None
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
+        return dict(self.lab.arguments()["variables"])
+
+
+def _commands(case: PlannedCase) -> Iterator[str]:
+    yield from filter(None, (case.task.workspace.setup, case.task.workspace.teardown))
+    for check in case.checks:
+        yield from check.inputs().commands
