@@ -21,7 +21,7 @@ from .work import Work
 def open_cluster(address: str, slots: int, work: Work) -> Iterator[Cluster]:
     require_portable(work)
     if find_spec("ray") is None:
-        raise RefusalError("--cluster needs Ray; install dsh-evals with its extra, dsh-evals[ray]")
+        raise RefusalError("--cluster needs Ray; install dsh-evals[ray], on Python 3.11 to 3.14")
     lab, room, requirements, files = work.lab, Room.of(work), Requirements.of(work), files_of(work)
 
     import ray
