@@ -17,9 +17,9 @@ from dsh_evals.stats import (
     Interval,
     Outcomes,
     check_regression,
+    leads,
     pass_rates,
     settle,
-    share_changes,
     suspect_level,
 )
 
@@ -33,7 +33,7 @@ LEAST_COVERAGE = 0.93
 LEAST_POWER = {("steady", 30, (3, 3)): 0.75, ("mixed", 30, (3, 3)): 0.45}
 
 SETTLE_CASES = 30
-SETTLE_REPEATS = (1, 3)
+SETTLE_REPEATS = (1, 3, 5)
 # Its runs are cheap, so it takes so many for each of `--rounds`.
 SETTLE_ROUNDS_EACH = 5
 # One case's chance to pass, before and after. With None the agents are equal.
@@ -132,12 +132,12 @@ def simulate_settling(
             {case: [passes(both[side]) for _ in range(repeats)] for case, both in chances.items()}
             for side in (0, 1)
         )
-        suspects = [case for case, change in share_changes(before, after).items() if change < 0]
+        suspects = leads(before, after)
         trials += 2 * len(chances) * repeats
         broken = set()
-        for case in suspects:
+        for case, lead in suspects.items():
             fresh = ((passes(old), passes(new)) for old, new in repeat(chances[case]))
-            found = settle(fresh, suspect_level(len(suspects)))
+            found = settle(fresh, suspect_level(len(suspects)), planned_lead=lead)
             trials += 2 * found.pairs
             broken |= {case} if found.finding == "broken" else set()
         named += "fell" in broken
@@ -169,7 +169,7 @@ def report_settling(rounds: int) -> list[str]:
             for population, each in zip(POPULATIONS, found, strict=True)
             for problem in missed_by_settling(fall, repeats, each)
         ]
-    header = ["One case's fall", "Repeats", "Named it", "Named another", "Trials in all"]
+    header = ["One case's fall", "Repeats", "Named it", "Named another", "Mean trials"]
     print_table(f"`--settle` on {SETTLE_CASES} cases, in {rounds} runs:", header, rows)
     return problems
 

@@ -128,6 +128,15 @@ def test_the_exit_code_and_every_report_follow_the_finding(fresh, flags, code, w
     assert (words in junit_xml(findings)) is bool(code and flags)
 
 
+@pytest.mark.parametrize(
+    ("fresh", "finding"),
+    [("pp", "open"), ("pp pp pp pp pp pp", "cleared"), ("ff pf pf pf pf", "broken")],
+)
+def test_a_case_that_was_far_behind_is_not_cleared_by_one_pair(fresh, finding):
+    (found,) = settled({"x": "pf pf pf"}, {"x": fresh}).comparisons
+    assert found.suspects[0].finding == finding
+
+
 def test_suspects_of_all_candidates_and_shards_share_the_false_alarms():
     findings = settled({"x": "pff", "y": "ppf"}, {"x": "pfp pf- pf-"}, shard=(1, 4))
     assert [each.level for each in findings.manifest.suspects] == [0.05 / 12] * 3
@@ -140,7 +149,7 @@ def test_suspects_of_all_candidates_and_shards_share_the_false_alarms():
 def test_a_level_never_rises_and_falls_for_new_suspects():
     manifest = settled({"x": "pf", "y": "pf", "z": "pf", "w": "pf"}, {}).manifest
     manifest.suspects = manifest.suspects[:1]
-    levels = [each.level for each in name_suspects(manifest, [("y", "b")])]
+    levels = [each.level for each in name_suspects(manifest, {("y", "b"): 1})]
     assert sorted(levels) == [0.05 / 4, 0.05 / 2]
-    many = name_suspects(manifest, [(str(number), "b") for number in range(9)])
+    many = name_suspects(manifest, {(str(number), "b"): 1 for number in range(9)})
     assert sum(each.level for each in many) == pytest.approx(0.05)

@@ -7,8 +7,7 @@ from dsh_assertions.toolkit import Record
 
 from ..store import Manifest, TrialKey, TrialResult
 from ..store.records import FIRST_EXTRA, Suspect
-from .stats.paired import share_changes
-from .stats.sequential import Finding, settle, suspect_level
+from .stats.sequential import Finding, leads, settle, suspect_level
 from .tally import outcomes
 
 
@@ -26,39 +25,39 @@ class Inquiry(Record):
     """The p-value at which it is broken."""
 
 
-def did_worse(manifest: Manifest, results: Sequence[TrialResult]) -> list[tuple[str, str]]:
-    """Each as its case and its candidate."""
+def did_worse(manifest: Manifest, results: Sequence[TrialResult]) -> dict[tuple[str, str], int]:
+    """By case and candidate, the passes that it is behind the first by."""
     first, *later = labels = [candidate.label for candidate in manifest.candidates]
     passes = {label: outcomes(r for r in results if r.candidate == label) for label in labels}
-    return [
-        (case_id, label)
+    return {
+        (case_id, label): lead
         for label in later
-        for case_id, change in share_changes(passes[first], passes[label]).items()
-        if change < 0
-    ]
+        for case_id, lead in leads(passes[first], passes[label]).items()
+    }
 
 
-def name_suspects(manifest: Manifest, worse: Iterable[tuple[str, str]]) -> list[Suspect]:
+def name_suspects(manifest: Manifest, worse: Mapping[tuple[str, str], int]) -> list[Suspect]:
     """The run's suspects and these.
 
     A level never rises, since its trials have been seen, and all of them add up to at most 5%.
     """
-    known = {(each.case_id, each.candidate): each.level for each in manifest.suspects}
-    levels = dict.fromkeys(worse, 1.0) | known
-    if levels.keys() == known.keys():
-        return manifest.suspects
-    most = suspect_level(len(levels), manifest.request.shard[1] if manifest.request.shard else 1)
-    return [
-        Suspect(case_id=case_id, candidate=label, level=min(level, most))
-        for (case_id, label), level in levels.items()
-    ]
+    named = {(each.case_id, each.candidate): each.model_copy() for each in manifest.suspects}
+    for (case_id, label), lead in worse.items():
+        new = Suspect(case_id=case_id, candidate=label, level=1)
+        suspect = named.setdefault((case_id, label), new)
+        suspect.lead = max(suspect.lead, lead)
+    if len(named) > len(manifest.suspects):
+        shards = manifest.request.shard[1] if manifest.request.shard else 1
+        for suspect in named.values():
+            suspect.level = min(suspect.level, suspect_level(len(named), shards))
+    return list(named.values())
 
 
 def inquire(
     manifest: Manifest, suspect: Suspect, extra: Mapping[TrialKey, TrialResult], linked: bool
 ) -> Inquiry:
     pairs = list(_pairs(suspect.case_id, (manifest.candidates[0].label, suspect.candidate), extra))
-    found = settle(pairs, suspect.level, linked=linked)
+    found = settle(pairs, suspect.level, planned_lead=suspect.lead, linked=linked)
     before, after = ([pair[side] for pair in pairs[: found.pairs]] for side in (0, 1))
     return Inquiry(
         case_id=suspect.case_id,

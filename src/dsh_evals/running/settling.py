@@ -78,7 +78,7 @@ class Settler:
         save_grades(folder, results)
         if any(result.awaits_grade for result in results):
             return []
-        worse = dict.fromkeys(did_worse(folder.manifest, results))
+        worse = did_worse(folder.manifest, results)
         suspects = name_suspects(folder.manifest, worse)
         folder.save_manifest(folder.manifest.model_copy(update={"suspects": suspects}))
         if worse:

@@ -123,6 +123,8 @@ class Suspect(Record):
     candidate: str
     level: float
     """Its share of the false alarms. It is stored, since a part of a run must not get more."""
+    lead: int = 1
+    """The most passes that it has been behind by in the planned trials."""
 
 
 class Manifest(Record):

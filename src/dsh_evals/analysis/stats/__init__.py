@@ -6,7 +6,7 @@ cases like these. Only the stratified test, which speaks of these very cases, co
 figure that is undefined is None, never 0.
 """
 
-from .paired import Direction, Paired, compare, share_changes
+from .paired import Direction, Paired, compare
 from .rates import (
     Interval,
     Outcomes,
@@ -18,7 +18,7 @@ from .rates import (
     wilson_interval,
 )
 from .regression import Regression, check_regression
-from .sequential import Settlement, settle, suspect_level
+from .sequential import Settlement, leads, settle, suspect_level
 from .stratified import stratified_p_value
 
 __all__ = [
@@ -32,11 +32,11 @@ __all__ = [
     "check_regression",
     "clustered_standard_error",
     "compare",
+    "leads",
     "pass_at_k",
     "pass_hat_k",
     "pass_rates",
     "settle",
-    "share_changes",
     "stratified_p_value",
     "suspect_level",
     "wilson_interval",

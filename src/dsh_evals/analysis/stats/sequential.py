@@ -7,9 +7,11 @@ ever reach 1/level with a chance of at most `level` (Ville's inequality), whenev
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from math import ceil
 from typing import Literal
 
-from .rates import ALPHA
+from .paired import share_changes
+from .rates import ALPHA, Outcomes
 
 MOST_PAIRS = 30
 
@@ -33,13 +35,27 @@ class Settlement:
     """Valid however the test stopped."""
 
 
+def leads(before: Outcomes, after: Outcomes) -> dict[str, int]:
+    """The cases that did worse, each with the passes that it is behind by."""
+    return {
+        case: ceil(-change * min(len(before[case]), len(after[case])))
+        for case, change in share_changes(before, after).items()
+        if change < 0
+    }
+
+
 def suspect_level(suspects: int, shards: int = 1) -> float:
     """Each suspect's share of the false alarms, by Bonferroni's bound."""
     return ALPHA / (suspects * shards)
 
 
-def settle(pairs: Iterable[FreshPair], level: float, *, linked: bool = False) -> Settlement:
+def settle(
+    pairs: Iterable[FreshPair], level: float, *, planned_lead: int = 1, linked: bool = False
+) -> Settlement:
     """An error counts against either conclusion, so that none rests on how it had turned out.
+
+    `planned_lead` is by how many passes the case was behind when it became a suspect. It is no
+    evidence, but a larger one is given up less readily.
 
     `linked` is for trials that are graded against each other, so that one's pass is the other's
     fail. The pair is then a single bet.
@@ -56,10 +72,9 @@ def settle(pairs: Iterable[FreshPair], level: float, *, linked: bool = False) ->
         lead_at_most += (before is not False) - (after is True)
         if most * level >= 1:
             return Settlement("broken", count, 1 / most)
-        if lead_at_most <= 0:
-            return Settlement("cleared", count, 1 / most)
-        if lead_at_most * _PAIRS_PER_LEAD <= count:
-            return Settlement("unsettled", count, 1 / most)
+        fading = (lead_at_most + planned_lead - 1) * _PAIRS_PER_LEAD <= count
+        if fading or (count == MOST_PAIRS and not errors):
+            return Settlement("unsettled" if lead_at_most > 0 else "cleared", count, 1 / most)
         if count == MOST_PAIRS:
-            return Settlement("open" if errors else "unsettled", count, 1 / most)
+            break
     return Settlement("open", count, 1 / most)
