@@ -52,7 +52,7 @@ def _is_atif(record: dict[str, Any]) -> bool:
 
 def _own_id(record: dict[str, Any]) -> str | None:
     match record:
-        case {"extra": {"dsh": _, "case_id": str(case), "repeat": int(repeat)}}:  # From `export`.
+        case {"extra": {"dsh": _, "caseId": str(case), "repeat": int(repeat)}}:  # From `export`.
             return str(storable(f"{case}-{repeat + 1}" if repeat else case))
     ids = (str(record[key]).strip() for key in _IDS if type(record.get(key)) in (str, int))
     return next((storable(found) for found in ids if found), None)

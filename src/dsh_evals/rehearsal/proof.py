@@ -37,7 +37,8 @@ def scripts(case: Case) -> dict[str, Sequence[Reply]]:
         return {}
     bad = {
         "noop": [Reply(answer="Done.")],
-        "echo": [Reply(answer=text) for text in (case.prompt, *case.follow_ups)],
+        # Validation would take a prompt that starts with `file://` for a file to load.
+        "echo": [Reply.model_construct(answer=text) for text in (case.prompt, *case.follow_ups)],
     }
     good = {REFERENCE: case.reference} if case.reference else {}
     played = {name: bad[name] for name in BAD_AGENTS if name not in case.rehearse.allow}

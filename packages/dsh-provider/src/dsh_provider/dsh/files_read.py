@@ -18,7 +18,8 @@ _FOOTER = re.compile(
     r"\((?:End of file - total (\d+) lines|Showing lines \S+ of (\d+)\..*|Output capped\..*)\)"
 )
 _CUT_LINE = re.compile(r"\.\.\. \(line truncated to \d+ chars\)$")
-_NOT_JUST_THE_FILE = re.compile(r"^\[(?:exit code|stderr|output truncated|…)|^\(no output\)", re.M)
+_NOT_JUST_THE_FILE = re.compile(r"\[(?:exit code|stderr|…)|truncated|\A\(no output\)|…\Z")
+_LONGEST_OUTPUT = 16_000
 _SHELLS = ("bash", "pwsh")
 
 
@@ -105,7 +106,7 @@ def _only_printed(command: str) -> str | None:
 
 
 def _whole(output: str) -> FileRead | None:
-    if _NOT_JUST_THE_FILE.search(output):
+    if len(output) > _LONGEST_OUTPUT or _NOT_JUST_THE_FILE.search(output):
         return None
     lines = output.removesuffix("\n").split("\n")
     return FileRead(dict(enumerate(lines, 1)), len(lines))

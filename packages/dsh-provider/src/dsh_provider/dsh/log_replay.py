@@ -11,6 +11,7 @@ from ..attempt import Attempt
 from ..errors import TrialError
 from ..lines import TornError, UnreadableError
 from .events import EventReader
+from .logged_questions import note_questions
 from .session_logs import SessionLog, SessionLogs
 
 UNREADABLE = "UNREADABLE"
@@ -51,6 +52,7 @@ class _Replay:
         root, reader, attempt = self._root, self._reader, self._attempt
         trace = reader.trace
         self._feed(root, trace.root)
+        note_questions(trace.root)
         for log in self._subagents:
             if any(session.id == log.id for session in trace.sessions):
                 problem = f"two logs claim to be subagent {log.id}; import each home by itself"
