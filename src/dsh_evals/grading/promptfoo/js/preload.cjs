@@ -1,5 +1,6 @@
-// Loaded before promptfoo, for four things that it has no switch for.
+// Loaded before promptfoo, for what it has no switch for.
 const net = require("node:net");
+require("./resolve_once.cjs");
 
 // Its viewer has no login and would listen on every interface.
 const listen = net.Server.prototype.listen;

@@ -84,6 +84,7 @@ async function serve(promptfoo, request) {
 
 import(pathToFileURL(library).href).then(
   async (promptfoo) => {
+    require("./resolve_once.cjs").deregister();
     await scripts.setUp(library);
     handlers.setUp(library);
     createInterface({ input: process.stdin, crlfDelay: Infinity })
