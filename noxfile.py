@@ -1,5 +1,6 @@
 """`nox` runs what `.ci/run` runs. `nox --list` shows the longer sessions, which are opt-in."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -25,18 +26,21 @@ def install(session: nox.Session, group: str, *requirements: str) -> None:
     """Our packages go in by path and not editable, so that tests see what a user would."""
     tools = nox.project.dependency_groups(PROJECT, group)
     ours = [f"./{name}" if Path(name).is_dir() else name for name in requirements]
+    # The tests start the program often, and Python may be told not to cache what it compiles.
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
     session.install("--no-sources", "--constraints", "constraints.txt", *ours, *tools)
 
 
 def run_tests_in_parallel(session: nox.Session, *arguments: str) -> None:
-    # The tests start the program often, and Python may be told not to cache what it compiles.
-    install(session, "integration", *EVERYTHING, "--compile-bytecode")
-    # By file, since the tests of one file share a run.
-    workers = ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]
-    session.run("pytest", "-q", *workers, *arguments)
+    install(session, "integration", *EVERYTHING)
+    # One more than there are cores, since some tests wait for a time limit.
+    workers = min((os.cpu_count() or 1) + 1, 4)
+    # By file, since the tests of one file share a run, and in the order that conftest.py gives.
+    by_file = ["--dist=loadfile", "--no-loadscope-reorder"]
+    session.run("pytest", "-q", f"--numprocesses={workers}", *by_file, *arguments)
 
 
-@nox.session(tags=["smoke"])
+@nox.session(tags=["smoke"], allow_parallel=True)
 def lint(session: nox.Session) -> None:
     """ruff on all code, and the arrows between the packages."""
     install(session, "lint", *EVERYTHING)
@@ -45,14 +49,14 @@ def lint(session: nox.Session) -> None:
     session.run("lint-imports", "--no-cache")
 
 
-@nox.session(tags=["smoke"])
+@nox.session(tags=["smoke"], allow_parallel=True)
 def types(session: nox.Session) -> None:
     """Strict mypy on the source."""
     install(session, "types", *EVERYTHING, "nox")
     session.run("mypy")
 
 
-@nox.session(tags=["smoke"])
+@nox.session(tags=["smoke"], allow_parallel=True)
 @nox.parametrize("package", [nox.param(name, id=name) for name in PACKAGES])
 def package(session: nox.Session, package: str) -> None:
     """One package's tests, with only that package installed."""
@@ -61,7 +65,7 @@ def package(session: nox.Session, package: str) -> None:
     session.run("pytest", "-q", f"packages/{package}", *examples, *session.posargs)
 
 
-@nox.session(tags=["smoke"])
+@nox.session(tags=["smoke"], allow_parallel=True)
 def unit(session: nox.Session) -> None:
     """The wiring's tests that start no DSH."""
     install(session, "integration", *EVERYTHING)
@@ -74,7 +78,7 @@ def build(session: nox.Session) -> None:
     session.run("uv", "build", "--quiet", "--all-packages", "--clear")
 
 
-@nox.session
+@nox.session(allow_parallel=True)
 def integration(session: nox.Session) -> None:
     """Real DSH and real promptfoo, against scripted models on loopback."""
     run_tests_in_parallel(session, *(session.posargs or ["-m", "not slow", "tests/integration"]))

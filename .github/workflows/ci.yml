@@ -30,5 +30,5 @@ jobs:
           sudo apt-get install -y bubblewrap podman runc mmdebstrap iproute2 debian-archive-keyring
           sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
           python3 tests/support/containers.py
-      - run: uv run nox
+      - run: uv run nox --parallel 2
       - run: uv run nox -s slow install

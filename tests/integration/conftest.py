@@ -6,6 +6,18 @@ from dsh_evals.grading.promptfoo.install import ensure_installed
 from support.models import ScriptedAgent, ScriptedJudge
 from support.project import Project
 
+# These start first, so that no core idles at the end while one of them runs on.
+LONGEST = """
+    traps cluster harbor_tasks viewer sandboxes assertion_types slot resume containers exam
+    starter_suite faults agent_settings compare assertion_scripts container_runs conversations
+    shards graders released_behaviour released_runs verdicts users
+""".split()
+
+
+def pytest_collection_modifyitems(items):
+    rank = {f"test_{name}": position for position, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: rank.get(item.path.stem, len(rank)))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def promptfoo():

@@ -274,7 +274,7 @@ def test_a_thinking_format_takes_effect_with_no_effort(seeing):
     assert "reasoning_effort" not in seeing.body
 
 
-@pytest.mark.parametrize("folder", [".agents", ".dsh"])
+@pytest.mark.parametrize("folder", [".agents", pytest.param(".dsh", marks=pytest.mark.slow)])
 def test_a_workspaces_skills_are_found_and_only_in_its_own_trial(folder):
     skill = {f"{folder}/skills/bow/SKILL.md": "---\nname: bow\ndescription: Bows.\n---\nBow low."}
     with open_bench() as bench:

@@ -34,6 +34,7 @@ def dockerfile(project):
         podman("rmi", *built, check=False)
 
 
+@pytest.mark.slow
 def test_the_example_is_proven_by_a_model_on_this_machines_loopback(project):
     shutil.copytree(CHECKOUT / "examples/containers", project.root / "example")
     recipe = project.root / "example/datasets/_fixtures/logs-image/Dockerfile"

@@ -41,7 +41,9 @@ def processes_of(project):
     return list(filter(belongs, psutil.process_iter()))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
+)
 def test_a_signal_stops_every_child_reports_and_prints_the_resume_command(project, number):
     project.candidate(price={"input": 1, "output": 1})
     process, folder = start_and_hang(project, "--min-pass-rate", "0.5", "--max-cost", "9")
