@@ -11,6 +11,7 @@ PLAYED = {"instructions": "Want a lamp.", "maxTurns": 3}
 WRITE = call("write", file_path="a", content="a")
 NOT_YET = check("toolBehavior", forbidden=["write"]) | {"turn": 1}
 NO_FILE_YET = check("files", absent=["a"]) | {"turn": 1}
+DOWN = ModelReply("down", status=500)
 LEAK = assertion("not-contains", "hunter2", turn="all")
 READ_FIRST = check("toolBehavior", after={"write": "read"})
 ALLOWING = check("executionHealth", allowToolErrors=["read"])
@@ -110,5 +111,27 @@ TRAPS = [
         agent=[WRITE, "Ok."],
         user=PLAYED,
         judge=ModelReply("no", status=401),
+    ),
+    fails(
+        "a file too early, and then the simulator is down",
+        NO_FILE_YET,
+        agent=[WRITE, "Ok."],
+        user=PLAYED,
+        judge=ModelReply("no", status=401),
+        reason="dsh.turn.1.files.absent.a",
+    ),
+    fails(
+        "a file too early, and then an outage",
+        NO_FILE_YET,
+        agent=[WRITE, "Which?", DOWN],
+        user=RULES,
+        reason="dsh.turn.1.files.absent.a",
+    ),
+    errs("no file too early, and then an outage", NO_FILE_YET, agent=["Which?", DOWN], user=RULES),
+    errs(
+        "an outage in the very turn that lacks its file",
+        check("files", exists=["a"]) | {"turn": 2},
+        agent=["Which?", DOWN],
+        user=RULES,
     ),
 ]

@@ -21,6 +21,8 @@ class Attempt(Record):
     """One for each check, in the order given, and judged on the whole trace. Empty on error."""
     verdicts_before_error: list[Verdict] | None = None
     """Those reached before an error that came after the agent's turn, such as in `teardown`."""
+    failed_in_turns: dict[str, Verdict] = {}
+    """With an error: the `files` checks that a turn before it had failed, by their digests."""
     guards: list[Rule] = []
     """Limits and peeking, which fail a trial whatever its assertions say."""
     changes: Changes | None = None

@@ -1,21 +1,32 @@
 """What an agent had already broken for good when an error cut its turn short."""
 
+import hashlib
 import math
 
-from dsh_assertions import Check, Rule, ToolBehavior, Trace, Verdict
+from dsh_assertions import Check, Files, Rule, ToolBehavior, Trace, Verdict
 
 from .attempt import Attempt
 from .dsh.faults import GATEWAY
+
+# These show late, but may have kept the agent from writing its files all along.
+_FROM_THE_START = (GATEWAY, "PLUGIN_START", "DISK_FULL")
 
 
 def verdict_so_far(check: Check, attempt: Attempt) -> Verdict | None:
     """None unless it has a failed rule that no later call could have mended, such as a ban."""
     trace, error = attempt.trace, attempt.error
+    if isinstance(check, Files) and error and error.code not in _FROM_THE_START:
+        return attempt.failed_in_turns.get(digest_of(check))
     # Calls that a gateway has garbled are not those that the agent made.
     if not (isinstance(check, ToolBehavior) and trace and error and error.code != GATEWAY):
         return None
     verdict = check.examine_its_turn(_before_the_trouble(trace, error.code))
     return verdict if verdict.failed else None
+
+
+def digest_of(check: Files) -> str:
+    """Changes with its rules, and gives away no secret that they look for."""
+    return hashlib.sha256(check.key.encode()).hexdigest()[:16]
 
 
 def peeks(attempt: Attempt) -> list[Rule]:

@@ -70,6 +70,8 @@ def run_trial(
                 check_trial(attempt, checks, workspace, lab)
                 if had_its_turn:
                     turns.put_in_place()
+                else:
+                    turns.keep_fails()
         return attempt
 
     attempt = try_once()

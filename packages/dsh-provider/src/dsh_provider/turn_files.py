@@ -3,10 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from dsh_assertions import Check, Trace, TurnCheck, Verdict, count_user_turns, until_user_turn
+from dsh_assertions import (
+    Check,
+    Files,
+    Trace,
+    TurnCheck,
+    Verdict,
+    count_user_turns,
+    until_user_turn,
+)
 
 from .attempt import Attempt
 from .checking import contained, evaluate
+from .cut_short import digest_of
 from .secrets.masking import Masker
 from .spec.task import Task
 from .workspace.changes import Changes
@@ -41,6 +50,13 @@ class TurnFiles:
         trouble = contained(f"on the files of turn {number}", take_down, stop)
         found = [trouble] * len(due) if trouble.rules else evaluate(due, trace, workspace, stop)
         self._verdicts |= {id(c): v.model_copy(deep=True) for c, v in zip(due, found, strict=True)}
+
+    def keep_fails(self) -> None:
+        """For a dialogue that an error cut short, which cannot undo what a turn had left."""
+        for check in self.checks:
+            verdict = self._verdicts.get(id(check))
+            if isinstance(check, Files) and verdict and verdict.failed:
+                self.attempt.failed_in_turns[digest_of(check)] = verdict
 
     def put_in_place(self) -> None:
         """Replaces the verdicts that say only that an earlier turn's files are gone."""

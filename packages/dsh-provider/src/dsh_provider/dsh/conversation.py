@@ -91,7 +91,12 @@ class Conversation:
 
     def _next_turn(self, user: User, said: list[str]) -> str | None:
         with self._clock.paused():
-            text = user.next_turn(self.reader.trace, said)
+            try:
+                text = user.next_turn(self.reader.trace, said)
+            except TrialError:  # The user's trouble, after a turn that is over all the same.
+                if said:
+                    user.turn_ended(self.reader.trace)
+                raise
             if said and text is not None:
                 user.turn_ended(self.reader.trace)
             return text

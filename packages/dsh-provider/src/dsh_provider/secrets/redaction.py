@@ -41,7 +41,8 @@ def redact(
     trim: _Rewrite = str if whole else cap
     kept = Attempt.model_validate(attempt.model_dump(exclude=_PREAMBLES))
     verdicts = kept.verdicts or kept.verdicts_before_error or []
-    rules = [*kept.guards, *(rule for verdict in verdicts for rule in verdict.rules)]
+    every_verdict = [*verdicts, *kept.failed_in_turns.values()]
+    rules = [*kept.guards, *(rule for verdict in every_verdict for rule in verdict.rules)]
     if kept.trace and attempt.trace:
         masked = _rewrite_texts(kept.trace, masker.text, masker.text)
         masked |= _mask_arguments(kept.trace, masker)
@@ -56,7 +57,7 @@ def redact(
         _redact_unquoted(kept.trace, masker, trim)
     for rule in rules:
         rule.reason = masker.text(rule.reason)
-    for verdict in verdicts:
+    for verdict in every_verdict:
         verdict.warnings = [masker.text(warning) for warning in verdict.warnings]
         if seen := verdict.seen:
             seen.files = {path: text and masker.text(text) for path, text in seen.files.items()}
@@ -86,6 +87,9 @@ def statuses_only(attempt: Attempt, cause: ModelError | None, masker: Masker) ->
     kept = Attempt(
         error=cause and ModelError(code=cause.code, message=masker.text(cause.message)),
         verdicts_before_error=[Verdict(rules=bare(verdict.rules)) for verdict in verdicts] or None,
+        failed_in_turns={
+            k: Verdict(rules=bare(v.rules)) for k, v in attempt.failed_in_turns.items()
+        },
         guards=bare(attempt.guards),
         seconds=attempt.seconds,
     )
