@@ -1,5 +1,7 @@
 """Makes an invoke task of a function that takes `Options` and returns an exit code."""
 
+import atexit
+import gc
 import inspect
 import signal
 import sys
@@ -47,6 +49,9 @@ def _exit_code(work: Callable[[], Exit]) -> Exit:
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
+    # Looking for cycles among modules and results takes a tenth of the start, and of the exit.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     # Until a run takes over the signals, SIGTERM unwinds like Ctrl-C, which cleans up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -6,9 +6,11 @@
 4. What is left passes.
 """
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from dsh_assertions import ModelError
 
@@ -19,6 +21,8 @@ from .outcome import Objection, Outcome, OutcomeSet
 ROUNDING = 1e-9
 
 _SET = "assert-set"
+# Most trials of a large run repeat the same few, which need not be in memory once for each.
+_shared_result = lru_cache(1024)(AssertionResult)
 
 
 @dataclass(frozen=True)
@@ -122,7 +126,7 @@ def _assertion_results(outcomes: Sequence[Outcome | OutcomeSet]) -> Iterator[Ass
     for outcome in flattened(outcomes):
         for part in (outcome, *outcome.details):
             failed = bool(part.failures) and _counts(part)
-            yield AssertionResult(
+            yield _shared_result(
                 name=part.name,
                 passed=not (failed or part.doubts),
                 undecided=bool(part.doubts) and not failed,
@@ -147,4 +151,7 @@ def _metrics(outcomes: Sequence[Outcome | OutcomeSet]) -> dict[str, float]:
         name: sum(score * weight for score, weight in pairs) / sum(weight for _, weight in pairs)
         for name, pairs in scores.items()
     }
-    return {name: int(v) if float(v).is_integer() else v for name, v in (means | rules).items()}
+    return {
+        sys.intern(name): int(value) if float(value).is_integer() else value
+        for name, value in (means | rules).items()
+    }

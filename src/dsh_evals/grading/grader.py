@@ -48,6 +48,15 @@ class Grader:
         A `standing` grade, found by trace id, is kept: asking the judge again would cost money
         and give a failed trial a second chance.
         """
+        return [result for _, result in self.graded(run.records(), standing, stop)]
+
+    def graded(
+        self,
+        records: Iterable[TrialRecord],
+        standing: Mapping[str, TrialResult],
+        stop: threading.Event,
+    ) -> Iterator[tuple[TrialRecord, TrialResult]]:
+        """As `grade_run`, one trial at a time."""
         problems: list[GradingError] = []
 
         def grade(row: list[TrialRecord]) -> list[TrialResult]:
@@ -62,12 +71,10 @@ class Grader:
                 return [standing.get(r.trace_id) or self._ungraded(r, why) for r in row]
             return [standing.get(record.trace_id) or self._ungraded(record) for record in row]
 
-        rows = (list(row) for _, row in groupby(run.records(), lambda r: (r.case_id, r.repeat)))
-        graded = _in_parallel(grade, rows, self.promptfoo.options.max_concurrency)
-        results = [result for row in graded for result in row]
+        rows = (list(row) for _, row in groupby(records, lambda r: (r.case_id, r.repeat)))
+        yield from _in_parallel(grade, rows, self.promptfoo.options.max_concurrency)
         if problems:
             warn(f"{problems[0]}\nThe trials are stored; `regrade` or --resume finishes the job.")
-        return results
 
     def grade_row(
         self, row: Sequence[TrialRecord], standing: Mapping[str, TrialResult], stop: threading.Event
@@ -185,12 +192,18 @@ def _in_parallel(
     grade: Callable[[list[TrialRecord]], list[TrialResult]],
     rows: Iterable[list[TrialRecord]],
     threads: int,
-) -> Iterator[list[TrialResult]]:
+) -> Iterator[tuple[TrialRecord, TrialResult]]:
     """In order. Unlike `map`, it reads only a few rows ahead, so a run need not fit in memory."""
-    pending: deque[Future[list[TrialResult]]] = deque()
+    pending: deque[tuple[list[TrialRecord], Future[list[TrialResult]]]] = deque()
+
+    def oldest() -> Iterator[tuple[TrialRecord, TrialResult]]:
+        row, results = pending.popleft()
+        return zip(row, results.result(), strict=True)
+
     with ThreadPoolExecutor(threads, "grader") as pool:
         for row in rows:
-            pending.append(pool.submit(grade, row))
+            pending.append((row, pool.submit(grade, row)))
             if len(pending) > 8 * threads:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+                yield from oldest()
+        while pending:
+            yield from oldest()

@@ -1,6 +1,6 @@
 """What a finished run prints and leaves for people and for CI."""
 
-import json
+import threading
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -8,10 +8,8 @@ from ..analysis.findings import Findings
 from ..analysis.gates import Baseline
 from ..errors import Exit
 from ..store import RunFolder
-from ..store.folder import RESULTS
 from ..store.records import FORMAT_VERSION
 from ..text import say, short_path, warn
-from .html import write_html
 from .junit import junit_xml
 from .markdown import markdown
 from .outline import outline
@@ -19,7 +17,20 @@ from .sharing import for_sharing
 from .terminal import plain_text
 
 
+def warm_up_reports() -> None:
+    """Load the page's templates beside the last trials, and so neither before nor after them."""
+
+    def load() -> None:
+        from .html import compile_templates
+
+        compile_templates()
+
+    threading.Thread(target=load, name="templates").start()
+
+
 def write_reports(run: RunFolder, findings: Findings, baseline: Baseline | None = None) -> None:
+    from .html import write_html
+
     results = {
         "formatVersion": FORMAT_VERSION,
         "rehearsal": findings.manifest.rehearsal,
@@ -34,10 +45,7 @@ def write_reports(run: RunFolder, findings: Findings, baseline: Baseline | None 
         "skipped": findings.manifest.skipped,
         "judgeAccuracy": findings.judge_accuracy,
     }
-    encoder = json.JSONEncoder(
-        ensure_ascii=False, default=lambda record: record.model_dump(mode="json")
-    )
-    run.write(RESULTS, encoder.encode(results))
+    run.write_results(results)
     shared = for_sharing(findings)
     run.write("junit.xml", junit_xml(shared))
     run.write("summary.md", markdown(outline(shared)))

@@ -10,7 +10,7 @@ from .naming import commit_of, named
 from .outline import per_trial, spent_by, warned_cases
 from .page import traces
 from .page.changes import changes
-from .page.document import document
+from .page.document import compile_template, document
 from .page.grid import Grid, address
 from .page.index import index
 from .page.movement import Movement
@@ -19,6 +19,10 @@ from .sharing import mask_for
 
 _STYLES = ["report.css", "trial.css"]
 _SCRIPTS = ["run.js", "cases.js", "nodes.js", "compare.js", "trial.js", "report.js"]
+
+
+def compile_templates() -> None:
+    compile_template("report.html.j2")
 
 
 def write_html(

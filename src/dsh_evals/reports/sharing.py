@@ -6,7 +6,9 @@ A stored answer is verbatim but for the configured keys, since `regrade` must se
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
 
 from dsh_provider.toolkit import EvalData, Masker
 
@@ -15,6 +17,7 @@ from ..store import Manifest, TrialResult
 from .why import split_reason
 
 Mask = Callable[[str], str]
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 def mask_for(manifest: Manifest) -> Mask:
@@ -52,15 +55,19 @@ def masked_result(result: TrialResult, mask: Mask) -> TrialResult:
         cause, seen = split_reason(text, result.causes)
         return f"{cause}: {mask(seen)}" if cause else mask(text)
 
-    assertions = [
-        each.model_copy(update={"reason": reason(each.reason), "value": mask(each.value)})
-        for each in result.assertions
-    ]
-    return result.model_copy(
-        update={
-            "output": mask(result.output),
-            "reasons": list(map(reason, result.reasons)),
-            "warnings": list(map(mask, result.warnings)),
-            "assertions": assertions,
-        }
+    return _with(
+        result,
+        output=mask(result.output),
+        reasons=list(map(reason, result.reasons)),
+        warnings=list(map(mask, result.warnings)),
+        assertions=[
+            _with(each, reason=reason(each.reason), value=mask(each.value))
+            for each in result.assertions
+        ],
     )
+
+
+def _with(model: _Model, **fields: object) -> _Model:
+    """The very `model` if they are what it has, so that a large run is not in memory twice."""
+    is_same = all(getattr(model, name) == value for name, value in fields.items())
+    return model if is_same else model.model_copy(update=fields)

@@ -10,12 +10,13 @@ from ..config.exam import existing
 from ..config.options import Options
 from ..config.project import Project, require_usable
 from ..errors import Exit
+from ..grading.as_they_come import AsTheyCome
 from ..grading.grader import Grader
 from ..grading.promptfoo.cli import GradingError
 from ..grading.promptfoo.session import open_promptfoo
 from ..rehearsal.judge_accuracy import JudgeAccuracy
 from ..rehearsal.proof import prove_all, skipped_note
-from ..reports import Reports
+from ..reports import Reports, warm_up_reports
 from ..store import RunFolder
 from ..text import say
 from .confinement import confine, open_lab
@@ -88,10 +89,16 @@ def run_pipeline(
         interrupts = resources.enter_context(Interrupts(lab.stopping, lab.aborting))
         folder = resources.enter_context(source.open_folder(manifest))
         grader = Grader(manifest, cases, promptfoo.assertions)
-        run = OpenRun(folder, lab, executor, grader, watch, lambda: promptfoo.warm_up(source.cases))
-        source.fill(run)
 
-        results = grader.grade_run(folder, run.standing, interrupts.next)
+        def near_the_end() -> None:
+            promptfoo.warm_up(source.cases)
+            warm_up_reports()
+
+        run = OpenRun(folder, lab, executor, grader, watch, near_the_end)
+        with AsTheyCome(grader, folder, run.standing, promptfoo.history) as grading:
+            source.fill(run)
+            results = grading.finish(interrupts.next)
+
         extra = grade_extra_trials(run, interrupts.next)
         findings = Findings.of(folder.manifest, results, options, baseline, extra)
         if manifest.rehearsal:

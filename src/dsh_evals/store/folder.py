@@ -4,12 +4,12 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import TextIO, TypeVar
+from typing import Any, TextIO, TypeVar
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
@@ -18,6 +18,7 @@ from dsh_assertions.toolkit import Record
 
 from ..errors import RefusalError
 from ..text import short_path, warn
+from . import results_file
 from .records import FORMAT_VERSION, Manifest, TrialKey, TrialRecord, TrialResult
 from .shared_parts import SharedParts
 
@@ -42,6 +43,8 @@ class _Results(Record):
 class RunFolder:
     def __init__(self, path: Path, manifest: Manifest) -> None:
         self.path, self.manifest = path, manifest
+        self.saved: dict[TrialKey, str] = {}
+        """The trace id of each trial that was stored through this object."""
         self._shared = SharedParts(path, self.write)
 
     @classmethod
@@ -105,6 +108,11 @@ class RunFolder:
 
     def save(self, record: TrialRecord) -> None:
         self.write(self._name(record.key), self._shared.taken_out(record).model_dump_json())
+        self.saved[record.key] = record.trace_id
+
+    def has_file_for(self, key: TrialKey) -> bool:
+        """Quicker than `record`, but the file may be damaged or of an older version of its case."""
+        return key in self.saved or (self.path / self._name(key)).exists()
 
     def copy_trial(self, key: TrialKey, source: "RunFolder") -> None:
         if record := source.record(key):
@@ -138,9 +146,14 @@ class RunFolder:
 
     def records(self, case_ids: Collection[str] | None = None) -> Iterator[TrialRecord]:
         """The planned trials that have run on today's version of their case, one at a time."""
+        planned = self.manifest.planned()
+        return self.records_of(k for k in planned if case_ids is None or k.case_id in case_ids)
+
+    def records_of(self, keys: Iterable[TrialKey]) -> Iterator[TrialRecord]:
+        """As `records`, for these of the planned trials."""
         cases = {case.id: case for case in self.manifest.cases}
-        for key in self.manifest.planned():
-            record = self.record(key) if case_ids is None or key.case_id in case_ids else None
+        for key in keys:
+            record = self.record(key)
             if record and record.case_fingerprint == cases[key.case_id].fingerprint:
                 yield record
 
@@ -149,9 +162,14 @@ class RunFolder:
         stored = self.read_results(_Results)
         return {trial.trace_id: trial for trial in stored.trials} if stored else {}
 
+    def write_results(self, parts: Mapping[str, object]) -> None:
+        with self.writing(RESULTS) as file:
+            file.writelines(results_file.in_pieces(parts))
+
     def read_results(self, model: type[_Model]) -> _Model | None:
         path = self.path / RESULTS
-        return _read(model, path, "; --resume or `regrade` rebuilds it") if path.exists() else None
+        remedy = "; --resume or `regrade` rebuilds it"
+        return _read(model, path, remedy, results_file.parse) if path.exists() else None
 
     def discard_grades(self) -> None:
         (self.path / RESULTS).unlink(missing_ok=True)
@@ -195,9 +213,11 @@ def _claim_new_folder(runs: Path) -> Path:
     return path
 
 
-def _read(model: type[_Model], path: Path, remedy: str = "") -> _Model:
+def _read(
+    model: type[_Model], path: Path, remedy: str = "", parse: Callable[[bytes], Any] = json.loads
+) -> _Model:
     try:
-        data = json.loads(path.read_bytes())
+        data = parse(path.read_bytes())
         version = data["formatVersion"]
         if version <= FORMAT_VERSION:
             return model.model_validate(data)

@@ -7,10 +7,10 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from filelock import FileLock
 
@@ -41,8 +41,12 @@ _UNWANTED = (
     "PROMPTFOO_SHORT_CIRCUIT",
     "PROMPTFOO_STRIP_",
     "PROMPTFOO_SAFE_MODE",
+    "PROMPTFOO_EVAL_TIMEOUT_MS",
+    "PROMPTFOO_MAX_EVAL_TIME_MS",
 )
-_POLL = 0.02
+# Node 22's own size. Later ones take a hundred megabytes more.
+_SMALL_NURSERY = "--max-semi-space-size=16"
+_POLL = 0.01
 _ERRORED = 2
 
 
@@ -64,16 +68,19 @@ def scratch() -> Iterator[Path]:
 class Job:
     process: "subprocess.Popen[bytes]"
     log: Path
+    input: IO[bytes]
+    """Its standard input: a file with no name, so no agent finds it and no writer waits."""
 
-    def give(self, given: bytes) -> None:
-        """All of its standard input."""
-        if (pipe := self.process.stdin) and not pipe.closed:
-            with suppress(BrokenPipeError), pipe:  # If it has died, its log says why.
-                pipe.write(given)
+    def give(self, line: str) -> None:
+        """For `feed.cjs`, which follows the file as it grows."""
+        try:
+            self.input.write(f"{line}\n".encode())
+            self.input.flush()
+        except OSError as error:
+            raise GradingError(f"promptfoo could not run: {error}") from error
 
     def finish(self, stop: threading.Event) -> str:
         """Returns what it printed. Its exit code says little: Ctrl-C, for one, gives 0."""
-        self.give(b"")
         while self.process.poll() is None:
             if stop.wait(_POLL):
                 raise GradingError("grading was interrupted")
@@ -112,7 +119,7 @@ class Promptfoo:
             "PROMPTFOO_CONFIG_DIR": str(self.history),
             **extra,
         }
-        node = [str(installation.node), "--require", str(JS / "preload.cjs")]
+        node = [str(installation.node), _SMALL_NURSERY, "--require", str(JS / "preload.cjs")]
         return subprocess.Popen(
             [*node, *words],
             cwd=folder,
@@ -138,10 +145,11 @@ class Promptfoo:
                 # Two processes that both set up the database get in each other's way.
                 stack.enter_context(FileLock(f"{self._mark}.lock"))
             output = stack.enter_context(log.open("wb"))
-            pipes = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output}
+            given = stack.enter_context(tempfile.TemporaryFile("a+b", dir=folder))
+            pipes = {"stdin": given, "stdout": output, "stderr": output}
             process = stack.enter_context(self.start(arguments, folder, {OWNER: owner}, **pipes))
             try:
-                yield Job(process, log)
+                yield Job(process, log, given)
                 self._mark.touch()
             finally:
                 end_all(owner, process.pid if process.poll() is None else None)
@@ -155,11 +163,13 @@ class Promptfoo:
         query = "SELECT id FROM evals WHERE json_extract(config, '$.tags.run') = ?"
         return [eval_id for (eval_id,) in self._query(query, run_id)]
 
-    def statuses_in(self, eval_id: str) -> list[str]:
-        query = "SELECT success, failure_reason FROM eval_results WHERE eval_id = ?"
+    def cells_in(self, eval_id: str) -> list[tuple[int, int, str]]:
+        """The row, column and status of each."""
+        query = """SELECT test_idx, prompt_idx, success, failure_reason
+                   FROM eval_results WHERE eval_id = ?"""
         return [
-            "pass" if success else "error" if why == _ERRORED else "fail"
-            for success, why in self._query(query, eval_id)
+            (row, column, "pass" if success else "error" if why == _ERRORED else "fail")
+            for row, column, success, why in self._query(query, eval_id)
         ]
 
     def _query(self, query: str, value: str) -> list[Any]:

@@ -1,37 +1,29 @@
 """Puts a graded run into promptfoo's history, as one eval that replays each status."""
 
-import json
-import socket
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import groupby
-from pathlib import Path
 
-from dsh_assertions.toolkit import listing
 from dsh_dataset_loader import Case
-from dsh_dataset_loader.toolkit import TRACED, literal
+from dsh_dataset_loader.toolkit import TRACED
 from dsh_provider.toolkit import Masker
 
-from ...store import CaseInfo, Manifest, RunFolder, TrialResult
+from ...store import Manifest, RunFolder, TrialKey, TrialRecord, TrialResult
 from .annotations import carry_over
 from .cli import GradingError, Job, Promptfoo, scratch
 from .install import JS
-from .legible import legible
-from .rows import Json, response, with_grade
-from .spans import to_spans
+from .replay import Replay, places_of, reads_spans
 
 _EVAL = ["eval", "--config", str(JS / "config.mjs")]
-_EVAL += ["--no-cache", "--no-table", "--no-progress-bar", "--no-share"]
-_REPLAY = {
-    "assert": [{"type": "javascript", "value": "context.providerResponse.metadata.grade"}],
-    "assertScoringFunction": f"file://{JS / 'replay.cjs'}",
-    "options": {"disableVarExpansion": True},
-}
+_EVAL += ["--no-cache", "--no-table", "--no-progress-bar", "--no-share", "--max-concurrency", "4"]
 
 
 class History:
-    """A context manager. `timeline` sends every trial's spans, and `tags` label each eval."""
+    """A context manager. `timeline` sends every trial's spans, and `tags` label each eval.
+
+    `publish` is all that a run needs. `warm_up`, `expect` and `offer` let it start sooner.
+    """
 
     def __init__(
         self,
@@ -43,21 +35,41 @@ class History:
     ) -> None:
         self._promptfoo, self._masker = promptfoo, masker
         self._timeline, self._tags = timeline, tags or {}
-        self._resources = ExitStack()
-        self._started: tuple[Path, Job] | None = None
+        self._resources, self._lock = ExitStack(), threading.RLock()
+        self._job: Job | None = None
+        self._replay: Replay | None = None
+        self._earlier: list[str] = []
 
     def __enter__(self) -> "History":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._resources.close()
+        self._end()
 
     def warm_up(self) -> None:
         """Let promptfoo load, which takes seconds, beside the last of the other work."""
         # Setting up the history holds a lock, which no other run should wait a trial for.
-        if self._promptfoo.is_set_up and not self._started:
-            with suppress(GradingError):  # It is met again, and reported, when publishing.
-                self._started = self._resources.enter_context(self._start())
+        with self._lock, suppress(GradingError):  # It is met again, and reported, when publishing.
+            if self._promptfoo.is_set_up:
+                self._started()
+
+    def expect(
+        self, manifest: Manifest, keys: Sequence[TrialKey], cases: Mapping[str, Case]
+    ) -> None:
+        """Begin the eval of these trials, which are then to be offered in order."""
+        # promptfoo's own span of a trial would last for as long as it waited.
+        traced = any(leaf.base_type in TRACED for c in cases.values() for leaf in c.leaves())
+        with self._lock, self._or_later():
+            if keys and self._promptfoo.is_set_up and not (traced or self._timeline):
+                self._begin(manifest, keys, cases, traced=False)
+
+    def offer(self, record: TrialRecord, result: TrialResult) -> None:
+        """Any surprise ends the eval that was begun, and `publish` makes it anew."""
+        with self._lock, self._or_later():
+            if self._replay and self._replay.awaits(record.key) and not reads_spans(result):
+                self._replay.add(record, result)
+            elif self._replay:
+                self._end()
 
     def publish(
         self,
@@ -71,19 +83,18 @@ class History:
 
         `meanwhile` is called while promptfoo works, if it comes to that.
         """
-        earlier = self._promptfoo.evals_of(run.manifest.id)
-        with self._resources:
-            started, self._started = self._started, None
-            folder, job = started or self._resources.enter_context(self._start())
-            tests, traced = self._write_rows(folder, run, results, cases or {})
-            if not tests:
+        if self._replay and not self._replay.is_of(results):
+            self._end()
+        with self._ending():
+            if not results:
                 return
-            config = self._config(folder, run.manifest, tests, traced)
-            job.give(json.dumps(config).encode())
+            if not self._replay:
+                self._replay_all(run, results, cases or {})
             meanwhile()
-            said = job.finish(stop)
+            said = self._started().finish(stop)
+        earlier = self._earlier
         new = [each for each in self._promptfoo.evals_of(run.manifest.id) if each not in earlier]
-        if not self._show(new, results):
+        if not self._show(new, run.manifest, results):
             # The earlier eval stays until one replaces it, for it holds the reviewers' comments.
             self._delete(new, stop)
             raise GradingError(f"promptfoo broke: {self._masker.text(said.strip())[-1500:]}")
@@ -93,109 +104,76 @@ class History:
 
     def is_current(self, run: RunFolder, results: Sequence[TrialResult]) -> bool:
         evals = self._promptfoo.evals_of(run.manifest.id)
-        return bool(evals) and self._show(evals, results)
+        return bool(evals) and self._show(evals, run.manifest, results)
 
-    def _show(self, evals: list[str], results: Sequence[TrialResult]) -> bool:
-        shown = [status for eval_id in evals for status in self._promptfoo.statuses_in(eval_id)]
-        return sorted(shown) == sorted(result.status for result in results)
+    def _replay_all(
+        self, run: RunFolder, results: Sequence[TrialResult], cases: Mapping[str, Case]
+    ) -> None:
+        by_key, keys = {result.key: result for result in results}, _keys(run.manifest, results)
+        traced = self._timeline or any(map(reads_spans, results))
+        replay = self._begin(run.manifest, keys, cases, traced=traced)
+        for record in run.records_of(keys):
+            if replay.awaits(record.key):
+                replay.add(record, by_key[record.key])
+        if len(replay.shown) < len(keys):  # promptfoo would wait for it for ever.
+            raise GradingError(f"the run has lost the file of {keys[len(replay.shown)].title}")
+
+    def _begin(
+        self,
+        manifest: Manifest,
+        keys: Sequence[TrialKey],
+        cases: Mapping[str, Case],
+        *,
+        traced: bool,
+    ) -> Replay:
+        job = self._started()
+        self._earlier = self._promptfoo.evals_of(manifest.id)
+        self._replay = Replay(job, manifest, cases, self._masker, keys, self._timeline)
+        self._replay.begin(self._tags, traced=traced)
+        return self._replay
+
+    def _show(self, evals: list[str], manifest: Manifest, results: Sequence[TrialResult]) -> bool:
+        """Whether they give each trial once, with its status."""
+        shown = Counter(cell for eval_id in evals for cell in self._promptfoo.cells_in(eval_id))
+        places = places_of(manifest, _keys(manifest, results))
+        return shown == Counter((*places[result.key], result.status) for result in results)
 
     def _delete(self, evals: list[str], stop: threading.Event) -> None:
         for eval_id in evals:
             with scratch() as folder:
                 self._promptfoo.run(["delete", "eval", eval_id], folder, stop)
 
+    def _started(self) -> Job:
+        self._job = self._job or self._resources.enter_context(self._start())
+        return self._job
+
     @contextmanager
-    def _start(self) -> Iterator[tuple[Path, Job]]:
+    def _start(self) -> Iterator[Job]:
         with scratch() as folder, self._promptfoo.running(_EVAL, folder) as job:
-            yield folder, job
+            yield job
 
-    def _write_rows(
-        self,
-        folder: Path,
-        run: RunFolder,
-        results: Sequence[TrialResult],
-        cases: Mapping[str, Case],
-    ) -> tuple[list[Json], bool]:
-        """A row is one case and one repeat. Each candidate's file has a line for each row."""
-        manifest, by_key = run.manifest, {result.key: result for result in results}
-        infos, labels = {c.id: c for c in manifest.cases}, [c.label for c in manifest.candidates]
-        tests: list[Json] = []
-        traced = False
-        with ExitStack() as stack:
-            files = [
-                stack.enter_context((folder / f"{index}.jsonl").open("w", newline="\n"))
-                for index in range(len(labels))
-            ]
-            for (case_id, repeat), row in groupby(run.records(), lambda r: (r.case_id, r.repeat)):
-                test, cells = self._test(infos[case_id], cases.get(case_id)), {}
-                for record in row:
-                    result, trace = by_key[record.key], record.attempt.trace
-                    graded = with_grade(response(record, manifest, infos[case_id].prompt), result)
-                    cells[record.candidate] = {
-                        "response": legible(graded, case_id),
-                        "vars": test["vars"],
-                    }
-                    if trace and (self._timeline or _reads_spans(result)):
-                        cells[record.candidate]["spans"], traced = to_spans(trace), True
-                for label, file in zip(labels, files, strict=True):
-                    file.write(f"{json.dumps(cells[label]) if label in cells else ''}\n")
-                test["vars"] = {name: literal(value) for name, value in test["vars"].items()}
-                test["metadata"] |= {"row": len(tests), "repeat": repeat}
-                if len(cells) < len(labels):
-                    test["providers"] = [_column_id(labels.index(label)) for label in cells]
-                tests.append(test | _REPLAY)
-        return tests, traced
+    def _end(self) -> None:
+        self._job = self._replay = None
+        self._resources.close()
 
-    def _test(self, info: CaseInfo, case: Case | None) -> Json:
-        labels = {"caseId": info.id, "domain": info.domain, "category": info.category}
-        test = {
-            "description": ": ".join(dict.fromkeys(filter(None, [info.id, info.description]))),
-            "vars": case.vars if case else {"prompt": info.prompt},
-            "metadata": case.metadata if case else {k: v for k, v in labels.items() if v},
-        }
-        return dict(self._masker.verbatim(test))
+    @contextmanager
+    def _ending(self) -> Iterator[None]:
+        try:
+            with self._resources:
+                yield
+        finally:
+            self._end()
 
-    def _config(self, folder: Path, manifest: Manifest, tests: list[Json], traced: bool) -> Json:
-        port = _free_port() if traced else None
-        domains = list(dict.fromkeys(case.domain for case in manifest.cases))
-        config: Json = {
-            "description": f"{manifest.description}: {listing(domains)}",
-            "tags": {
-                **self._tags,
-                "domain": ",".join(domains),
-                "run": manifest.id,
-                **({"mode": "rehearsal"} if manifest.rehearsal else {}),
-            },
-            "prompts": ["{{prompt}}"],
-            "providers": [
-                {
-                    "id": f"file://{JS / 'stored.cjs'}",
-                    "label": candidate.label,
-                    "config": {
-                        "id": _column_id(index),
-                        "file": str(folder / f"{index}.jsonl"),
-                        "spansUrl": port and f"http://127.0.0.1:{port}/v1/traces",
-                    },
-                }
-                for index, candidate in enumerate(manifest.candidates)
-            ],
-            "tests": tests,
-        }
-        if port:
-            receiver = {"enabled": True, "port": port, "host": "127.0.0.1"}
-            config["tracing"] = {"enabled": True, "otlp": {"http": receiver}}
-        return config
+    @contextmanager
+    def _or_later(self) -> Iterator[None]:
+        """Trouble must not cost a grade. `publish` meets it again, and reports it."""
+        try:
+            yield
+        except Exception:
+            with suppress(GradingError):
+                self._end()
 
 
-def _reads_spans(result: TrialResult) -> bool:
-    return any(each.type.removeprefix("not-") in TRACED for each in result.assertions)
-
-
-def _column_id(index: int) -> str:
-    return f"dsh-agent-{index}"
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+def _keys(manifest: Manifest, results: Sequence[TrialResult]) -> list[TrialKey]:
+    """In the planned order."""
+    return list(filter({result.key for result in results}.__contains__, manifest.planned()))

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib.resources import files
@@ -35,6 +36,14 @@ def document(
             **values,
         )
     )
+
+
+def compile_template(name: str) -> None:
+    """With those that it uses, ahead of the `document` that needs them."""
+    templates = _templates()
+    templates.get_template(name)
+    for used in re.findall(r'"(\w+\.html\.j2)"', _joined([name])):
+        compile_template(used)
 
 
 def embedded(data: Any) -> Markup:

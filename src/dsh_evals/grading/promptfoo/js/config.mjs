@@ -1,4 +1,4 @@
 // promptfoo's config comes on standard input, so that promptfoo can load while trials still run.
-import { json } from "node:stream/consumers";
+import feed from "./feed.cjs";
 
-export default await json(process.stdin);
+export default await feed.config();

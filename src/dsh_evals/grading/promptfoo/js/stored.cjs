@@ -1,5 +1,5 @@
 // A promptfoo provider that hands back stored trials. It calls no model.
-const fs = require("node:fs");
+const feed = require("./feed.cjs");
 
 // Once any trial of an eval has spans, the viewer offers a timeline for all of them.
 const NO_TIMELINE = {
@@ -23,6 +23,20 @@ function asOtlpEndingNow(spans) {
   }));
 }
 
+// promptfoo keeps each answer and its metadata to the end, for a `_conversation` that no replay
+// has. It saves four trials at a time, so it is long done with one that is this far behind.
+const REMEMBERED = 100;
+const recent = [];
+
+function soonForgotten(response) {
+  response.conversationOutput = "";
+  if (recent.push(response) > REMEMBERED) {
+    const { metadata } = recent.shift();
+    for (const name of Object.keys(metadata)) delete metadata[name];
+  }
+  return response;
+}
+
 module.exports = class StoredTrials {
   constructor({ config }) {
     this.config = config;
@@ -33,12 +47,12 @@ module.exports = class StoredTrials {
   }
 
   async callApi(_prompt, context) {
-    this.rows ??= fs.readFileSync(this.config.file, "utf8").split("\n");
-    const { response, vars, spans } = JSON.parse(this.rows[context.test.metadata.row]);
+    const { response, vars, spans } = await feed.cell(context.test.metadata.row, this.config.column);
     // The config holds them escaped; the viewer should see them as typed.
     Object.assign(context.vars, vars);
     if (this.config.spansUrl) await this.sendSpans(spans?.length ? spans : [NO_TIMELINE], context.traceparent);
-    return response;
+    // Else promptfoo would show how long it waited for the cell.
+    return soonForgotten({ latencyMs: 0, ...response });
   }
 
   async sendSpans(spans, traceparent) {

@@ -1,0 +1,97 @@
+"""A run that is large enough to be graded and published while its last trials still run."""
+
+import json
+import threading
+import time
+
+import pytest
+
+from dsh_evals.grading.as_they_come import FEWEST_TRIALS
+from dsh_evals.grading.promptfoo.cli import Promptfoo
+from dsh_evals.grading.promptfoo.history import History
+from dsh_evals.grading.promptfoo.install import ensure_installed
+from dsh_evals.store import RunFolder
+from dsh_provider.toolkit import Masker
+from support.history import evals, query, rows
+from support.project import case, contains
+
+LABEL = "file:///night {{ 7 }}"
+LAST = f"case-{FEWEST_TRIALS - 1}"
+EXPECTED = {f"case-{n}": "fail" if n % 3 else "pass" for n in range(FEWEST_TRIALS)}
+
+
+def write_cases(project, **prompts):
+    wanted = {"pass": contains("Done"), "fail": contains("Absent")}
+    project.cases(*(case(n, wanted[s], prompt=prompts.get(n)) for n, s in EXPECTED.items()))
+
+
+def shown(project):
+    return {row["caseId"]: row["status"] for row in rows(project)}
+
+
+@pytest.fixture(scope="module")
+def run(shared_project):
+    """The last trial ends only once the others are in the history."""
+    project, seen = shared_project, []
+    write_cases(project)
+    promptfoo_of(project).run(["list", "evals"], project.root.parent, threading.Event())
+
+    def once_the_others_are_shown(_):
+        end = time.monotonic() + 120
+        while len(rows(project)) < FEWEST_TRIALS - 1 and time.monotonic() < end:
+            time.sleep(0.2)
+        seen.extend(shown(project))
+        return "Done."
+
+    project.agent.on(LAST, once_the_others_are_shown)
+    outcome = project.run("e2e", "--jobs", "1", "--label", LABEL)
+    outcome.seen_before_the_end, outcome.shown = seen, shown(project)
+    outcome.evals = evals(project)
+    return outcome
+
+
+def promptfoo_of(project):
+    return Promptfoo(ensure_installed(), project.environment)
+
+
+def test_trials_reach_the_history_while_the_last_still_runs(run):
+    assert set(run.seen_before_the_end) == EXPECTED.keys() - {LAST}
+    assert run.statuses == run.shown == EXPECTED
+    assert list(run.statuses) == list(EXPECTED)
+
+
+def test_the_label_names_the_eval_as_typed(run):
+    ((description, tags),) = [(each["description"], each["tags"]) for each in run.evals]
+    assert description == tags["label"] == LABEL
+
+
+def test_an_eval_with_the_right_counts_on_the_wrong_trials_is_not_current(shared_project, run):
+    folder = RunFolder.open(run.folder)
+    history = History(promptfoo_of(shared_project), Masker(frozenset()))
+    results = folder.results()
+    assert history.is_current(folder, results)
+    results[0].status, results[1].status = results[1].status, results[0].status
+    assert not history.is_current(folder, results)
+
+
+@pytest.mark.slow
+def test_an_eval_that_was_begun_is_replaced_when_a_trial_never_comes(shared_project, run):
+    write_cases(shared_project, **{"case-30": "Another prompt"})
+    regraded = shared_project.run("regrade", "--run", run.folder)
+    write_cases(shared_project)
+    rest = {name: status for name, status in EXPECTED.items() if name != "case-30"}
+    assert regraded.statuses == shown(shared_project) == rest
+    own = RunFolder.open(regraded.folder).manifest.id
+    assert [each["tags"]["run"] for each in evals(shared_project)].count(own) == 1
+
+
+@pytest.mark.slow
+def test_every_cell_of_a_long_eval_keeps_its_calls_though_promptfoo_forgets_them(shared_project):
+    shared_project.agent.on(LAST, "Done.")
+    write_cases(shared_project)
+    long = shared_project.run("e2e", "--jobs", "2", "--repeat", "4")
+    sql = """SELECT response FROM eval_results
+             WHERE eval_id = (SELECT id FROM evals ORDER BY created_at DESC LIMIT 1)"""
+    kept = [json.loads(each)["metadata"]["caseId"] for (each,) in query(shared_project, sql)]
+    assert sorted(kept) == sorted(trial["caseId"] for trial in long.results["trials"])
+    assert len(kept) == 4 * FEWEST_TRIALS
