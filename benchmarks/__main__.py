@@ -9,17 +9,20 @@ from pathlib import Path
 from dsh_evals.grading.promptfoo.install import ensure_installed
 from dsh_provider.toolkit import cache_folder
 
-from . import jail, report_page, workloads
+from . import memory, overhead, report_page, workloads
 
 WORKLOADS = {
-    "e2e": workloads.e2e,
-    "jail": jail.added_time,
+    "e2e": overhead.e2e,
+    "coding": overhead.coding,
+    "minimal": overhead.minimal,
     "regrade": workloads.regrade,
     "domains": workloads.domains,
     "scale": workloads.scale,
     "fixture": workloads.fixture,
     "report": report_page.report,
+    "memory": memory.memory,
 }
+ONLY_IF_NAMED = {"memory"}
 
 
 def main(names: list[str]) -> int:
@@ -30,7 +33,7 @@ def main(names: list[str]) -> int:
     print(f"{os.cpu_count()} cores, {system}, Python {platform.python_version()}\n")
     print("| Measure | dsh-evals | Reference | Ratio | Target | |\n|---|---|---|---|---|---|")
     missed = False
-    for name in names or WORKLOADS:
+    for name in names or [name for name in WORKLOADS if name not in ONLY_IF_NAMED]:
         # Beside the slots, so that every copy is on the same file system.
         with tempfile.TemporaryDirectory(dir=cache_folder()) as folder:
             for figure in WORKLOADS[name](Path(folder)):

@@ -1,48 +1,88 @@
-"""The floor: the SDK alone on warm runtimes, with no isolation, no checks and no report."""
+"""The floor: the SDK alone on warm runtimes, with no isolation, no checks and no report.
+
+Where the agent changes files, it does the least that any harness must: it puts the fixture back
+before each trial, and runs the hidden tests after it.
+"""
 
 import json
 import queue
+import shutil
+import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from deepseek_harness import DeepSeekHarness
 
+JOBS = 4
 
-def main(base_url: str, workspace: str, cases: int, jobs: int) -> None:
+
+def main(
+    base_url: str,
+    fixture: str,
+    prompts: list[str],
+    efforts: list[str | None],
+    profile: str = "sdk",
+    hidden: str | None = None,
+    test: str = "",
+) -> None:
+    """Each of the `efforts` is a candidate, with runtimes of its own that are never replaced."""
+    queues: list[queue.SimpleQueue[str | None]] = [queue.SimpleQueue() for _ in efforts]
+    for waiting in queues:
+        for prompt in [*prompts, *[None] * JOBS]:
+            waiting.put(prompt)
+
+    def work(slot: int) -> None:
+        effort, waiting = efforts[slot % len(efforts)], queues[slot % len(efforts)]
+        with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder:
+            home, patch = Path(folder, "home"), Path(folder, "route.yml")
+            workspace = shutil.copytree(fixture, Path(folder, "work")) if hidden else fixture
+            patch.write_text(json.dumps([_router(base_url, effort, profile)]))
+            home.mkdir()
+            with DeepSeekHarness(
+                provider="bare",
+                model="scripted",
+                reasoning_effort=effort,
+                profile=profile,
+                cwd=str(workspace),
+                dsh_home=str(home),
+                patches=(str(patch),),
+                env={"BARE_KEY": "EMPTY", "DSH_TELEMETRY_DISABLED": "1"},
+            ) as harness:
+                while prompt := waiting.get():
+                    if "42" not in harness.run(prompt).final_response:
+                        raise RuntimeError(f"no answer to {prompt}")
+                    if hidden:
+                        shutil.copytree(hidden, workspace, dirs_exist_ok=True)
+                        subprocess.run(
+                            test, shell=True, cwd=workspace, check=True, capture_output=True
+                        )
+                        _put_back(fixture, Path(workspace))
+
+    with ThreadPoolExecutor(JOBS) as pool:
+        list(pool.map(work, range(JOBS)))
+
+
+def _router(base_url: str, effort: str | None, profile: str) -> dict[str, Any]:
+    levels = {"reasoningEfforts": {"low": "low", "high": "high"}} if effort else {}
     route = {
         "api": "openai-completions",
         "baseURL": base_url,
         "apiKeyEnv": "BARE_KEY",
         "compat": {"supportsDeveloperRole": False, "maxTokensField": "max_tokens"},
-        "models": [{"id": "scripted"}],
+        "models": [{"id": "scripted", **levels}],
     }
-    prompts: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-    for prompt in [*(f"Read note {number}." for number in range(cases)), *[None] * jobs]:
-        prompts.put(prompt)
+    row = {"id": "llm-pi-ai", "config": {"providers": {"bare": route}}}
+    return row if profile == "sdk" else {"insert": [row | {"name": "@deepseek-ai/dsh-llm-pi-ai"}]}
 
-    def work(_: int) -> None:
-        with tempfile.TemporaryDirectory(dir=Path.cwd()) as home:
-            patch = Path(home, "route.yml")
-            patch.write_text(
-                json.dumps([{"id": "llm-pi-ai", "config": {"providers": {"bare": route}}}])
-            )
-            with DeepSeekHarness(
-                provider="bare",
-                model="scripted",
-                cwd=workspace,
-                dsh_home=home,
-                patches=(str(patch),),
-                env={"BARE_KEY": "EMPTY", "DSH_TELEMETRY_DISABLED": "1"},
-            ) as harness:
-                while prompt := prompts.get():
-                    if "42" not in harness.run(prompt).final_response:
-                        raise RuntimeError(f"no answer to {prompt}")
 
-    with ThreadPoolExecutor(jobs) as pool:
-        list(pool.map(work, range(jobs)))
+def _put_back(fixture: str, workspace: Path) -> None:
+    for file in workspace.iterdir():
+        file.unlink()
+    shutil.copytree(fixture, workspace, dirs_exist_ok=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4]))
+    main(**json.loads(sys.argv[1]))

@@ -18,15 +18,40 @@ class Figure:
     reference: float
     unit: str
     target: float | None
+    aim: float | None = None
+    """Better than the target. To miss it is reported, and no failure."""
+    spread: tuple[float, float] | None = None
+    """The lowest and the highest ratio of a single round."""
+
+    @classmethod
+    def of_rounds(
+        cls,
+        name: str,
+        ours: Sequence[float],
+        reference: Sequence[float],
+        target: float,
+        aim: float | None = None,
+    ) -> "Figure":
+        """From the seconds of runs that were taken `in_turn`."""
+        ratios = [first / second for first, second in zip(ours, reference, strict=True)]
+        spread = min(ratios), max(ratios)
+        return cls(name, median(ours), median(reference), "s", target, aim, spread)
+
+    @property
+    def ratio(self) -> float:
+        return self.ours / self.reference
 
     @property
     def met(self) -> bool:
-        return self.target is None or self.ours / self.reference <= self.target
+        return self.target is None or self.ratio <= self.target
 
     def __str__(self) -> str:
         values = " | ".join(f"{value:.4g} {self.unit}" for value in (self.ours, self.reference))
+        spread = " ({:.2f} to {:.2f})".format(*self.spread) if self.spread else ""
         verdict = f"{self.target:g} | {'met' if self.met else 'MISSED'}" if self.target else " | "
-        return f"| {self.name} | {values} | {self.ours / self.reference:.2f} | {verdict} |"
+        if self.aim:
+            verdict += f"; the aim of {self.aim:g} is {'met' if self.ratio <= self.aim else 'not'}"
+        return f"| {self.name} | {values} | {self.ratio:.2f}{spread} | {verdict} |"
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -35,30 +60,42 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def in_turn(works: Sequence[Callable[[], object]], rounds: int) -> list[list[float]]:
+    """The seconds of each work in each round. They take turns, so that a slow minute hits all."""
+    times = [[seconds(work) for work in works] for _ in range(rounds)]
+    return [list(each) for each in zip(*times, strict=True)]
+
+
 def paired(
     ours: Callable[[], object], reference: Callable[[], object], rounds: int
 ) -> tuple[float, float]:
-    """Medians of runs taken in turn, so that a slow minute hits both."""
-    pairs = [(seconds(ours), seconds(reference)) for _ in range(rounds)]
-    return median(first for first, _ in pairs), median(second for _, second in pairs)
+    """Medians of runs taken in turn."""
+    first, second = in_turn([ours, reference], rounds)
+    return median(first), median(second)
 
 
 def run(command: Sequence[str], folder: Path, environment: Mapping[str, str]) -> None:
     subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, check=True)
 
 
-def peak_megabytes(command: Sequence[str], folder: Path, environment: Mapping[str, str]) -> float:
-    """The largest summed resident size of the process and its DSH runtimes."""
+def peak_megabytes(
+    command: Sequence[str], folder: Path, environment: Mapping[str, str], code: int = 0
+) -> float:
+    """The largest summed resident size of the process and all below it. It must end with `code`."""
     peak = 0
     with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL) as child:
         process = psutil.Process(child.pid)
         while child.poll() is None:
             with contextlib.suppress(psutil.Error):
-                # In a jail they are further down, below small processes that name them too.
-                family = process.children(recursive=True)
-                runtimes = [p for p in family if "--profile" in p.cmdline()]
-                peak = max(peak, sum(p.memory_info().rss for p in (process, *runtimes)))
+                peak = max(peak, sum(map(_resident, (process, *process.children(recursive=True)))))
             time.sleep(0.25)
-    if child.returncode:
+    if child.returncode != code:
         raise subprocess.CalledProcessError(child.returncode, command)
     return peak / 2**20
+
+
+def _resident(process: psutil.Process) -> int:
+    try:
+        return int(process.memory_info().rss)
+    except psutil.Error:
+        return 0

@@ -18,7 +18,7 @@ from dsh_evals.rehearsal.endpoint import ModelReply, ModelRequest, ScriptedEndpo
 from support.models import bash, call
 from support.project import PROGRAM, Project
 
-from .measure import Figure, paired, peak_megabytes, run, seconds
+from .measure import Figure, in_turn, paired, peak_megabytes, run, seconds
 
 CASE = """\
 - description: reads note {number}
@@ -63,26 +63,6 @@ def run_task(project: Project, *arguments: str) -> None:
     run([PROGRAM, *arguments], project.root, project.environment)
 
 
-def e2e(folder: Path) -> Iterator[Figure]:
-    with scripted_project(folder, delay=0.5) as project:
-        write_cases(project, 96)
-        run_task(project, "e2e", "--case", "note-0")  # Creates promptfoo's database.
-        script = Path(__file__).with_name("bare_sdk.py")
-        workspace = project.root / "datasets/_fixtures/small"
-        bare = [
-            sys.executable,
-            str(script),
-            f"{project.agent.origin}/v1",
-            str(workspace),
-            "96",
-            "4",
-        ]
-        times = paired(
-            partial(run_task, project, "e2e"), partial(run, bare, folder, project.environment), 3
-        )
-    yield Figure("`e2e` of 96 cases, against the bare SDK", *times, "s", 1.15)
-
-
 def regrade(folder: Path) -> Iterator[Figure]:
     with scripted_project(folder) as project:
         write_cases(project, 1000)
@@ -108,10 +88,10 @@ def regrade(folder: Path) -> Iterator[Figure]:
         "--no-progress-bar",
     ]
     echo = partial(promptfoo.run, arguments, folder, threading.Event())
-    times = paired(partial(run_task, project, "regrade", "--run", "first"), echo, 3)
+    ours, theirs = in_turn([partial(run_task, project, "regrade", "--run", "first"), echo], 3)
     if json.loads((folder / "out.json").read_bytes())["results"]["stats"]["successes"] != 1000:
         raise RuntimeError("promptfoo did not grade the echo rows")
-    yield Figure("`regrade` of 1,000 trials, against 1,000 echo rows", *times, "s", 2)
+    yield Figure.of_rounds("`regrade` of 1,000 trials, against 1,000 echo rows", ours, theirs, 2)
 
 
 def domains(folder: Path) -> Iterator[Figure]:
@@ -136,9 +116,7 @@ def scale(folder: Path) -> Iterator[Figure]:
     yield Figure(
         "2,000 trials against 200, under `ulimit -n 256`: time", times[0], times[1], "s", 11
     )
-    yield Figure(
-        "The same: peak memory of our process and the runtimes", peaks[0], peaks[1], "MiB", 1.3
-    )
+    yield Figure("The same: peak memory of all processes", peaks[0], peaks[1], "MiB", 1.3)
 
 
 def fixture(folder: Path) -> Iterator[Figure]:
