@@ -23,7 +23,7 @@ from .promptfoo.replay import row_of
 FEWEST_TRIALS = 40
 # What it takes to catch up: loading promptfoo twice, and then each trial.
 _LOAD_SECONDS, _TRIAL_SECONDS = 15, 0.015
-_POLL = 0.05
+_POLL = 0.02
 
 
 class AsTheyCome:
@@ -91,7 +91,7 @@ class AsTheyCome:
             left = (time.monotonic() - start) / len(saved) * (due - len(saved))
             if left < _LOAD_SECONDS + _TRIAL_SECONDS * total:
                 return True
-            if self._all_stored.wait(10 * _POLL):
+            if self._all_stored.wait(25 * _POLL):
                 break
         return False
 

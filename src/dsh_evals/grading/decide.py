@@ -10,7 +10,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from dsh_assertions import ModelError
 
@@ -21,8 +20,6 @@ from .outcome import Objection, Outcome, OutcomeSet
 ROUNDING = 1e-9
 
 _SET = "assert-set"
-# Most trials of a large run repeat the same few, which need not be in memory once for each.
-_shared_result = lru_cache(1024)(AssertionResult)
 
 
 @dataclass(frozen=True)
@@ -126,7 +123,7 @@ def _assertion_results(outcomes: Sequence[Outcome | OutcomeSet]) -> Iterator[Ass
     for outcome in flattened(outcomes):
         for part in (outcome, *outcome.details):
             failed = bool(part.failures) and _counts(part)
-            yield _shared_result(
+            yield AssertionResult(
                 name=part.name,
                 passed=not (failed or part.doubts),
                 undecided=bool(part.doubts) and not failed,

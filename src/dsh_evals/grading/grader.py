@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from dsh_provider import Attempt
 
 from ..rehearsal.proof import is_skipped
 from ..store import Manifest, RunFolder, TrialRecord, TrialResult
+from ..store.results_file import SharedAssertions
 from ..text import warn
 from .cut_short import evidence_so_far
 from .decide import Evidence, decide, flattened
@@ -39,6 +40,7 @@ class Grader:
     manifest: Manifest
     cases: Mapping[str, Case]
     promptfoo: PromptfooAssertions
+    _shared: SharedAssertions = field(default_factory=SharedAssertions, init=False, repr=False)
 
     def grade_run(
         self, run: RunFolder, standing: Mapping[str, TrialResult], stop: threading.Event
@@ -165,7 +167,7 @@ class Grader:
             "warnings": [*facts.warnings, *decision.warnings],
             "judge_usage": Usage.sum(part.judge_usage for part in flattened(outcomes or [])),
         }
-        return facts.model_copy(update=vars(decision) | more)
+        return self._shared.within(facts.model_copy(update=vars(decision) | more))
 
     def _ungraded(self, record: TrialRecord, why: str = _UNFINISHED) -> TrialResult:
         case = self.cases.get(record.case_id)

@@ -24,18 +24,26 @@ def in_pieces(parts: Mapping[str, object]) -> Iterator[str]:
     yield "}"
 
 
+class SharedAssertions:
+    """Most trials of a run repeat the same few results, which need be in memory only once."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[object, ...], AssertionResult] = {}
+
+    def within(self, trial: TrialResult) -> TrialResult:
+        first = self._known.setdefault
+        trial.assertions = [first(tuple(vars(each).values()), each) for each in trial.assertions]
+        return trial
+
+
 def parse(content: bytes) -> Any:
     """As `json.loads`, but a trial is a `TrialResult` already, and equal assertions are one."""
-    known: dict[tuple[object, ...], AssertionResult] = {}
+    shared = SharedAssertions()
 
     def compact(item: dict[str, Any]) -> object:
         if "traceId" in item:
             with suppress(ValueError):  # It is no trial, or the caller will say what is wrong.
-                trial = TrialResult.model_validate(item)
-                trial.assertions = [
-                    known.setdefault(tuple(vars(each).values()), each) for each in trial.assertions
-                ]
-                return trial
+                return shared.within(TrialResult.model_validate(item))
         return item
 
     return json.loads(content, object_hook=compact)

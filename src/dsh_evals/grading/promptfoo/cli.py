@@ -71,6 +71,10 @@ class Job:
     input: IO[bytes]
     """Its standard input: a file with no name, so no agent finds it and no writer waits."""
 
+    @property
+    def is_running(self) -> bool:
+        return self.process.poll() is None
+
     def give(self, line: str) -> None:
         """For `feed.cjs`, which follows the file as it grows."""
         try:
@@ -81,7 +85,7 @@ class Job:
 
     def finish(self, stop: threading.Event) -> str:
         """Returns what it printed. Its exit code says little: Ctrl-C, for one, gives 0."""
-        while self.process.poll() is None:
+        while self.is_running:
             if stop.wait(_POLL):
                 raise GradingError("grading was interrupted")
         return self.log.read_text(encoding="utf-8", errors="replace")

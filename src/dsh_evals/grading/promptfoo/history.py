@@ -66,9 +66,11 @@ class History:
     def offer(self, record: TrialRecord, result: TrialResult) -> None:
         """Any surprise ends the eval that was begun, and `publish` makes it anew."""
         with self._lock, self._or_later():
-            if self._replay and self._replay.awaits(record.key) and not reads_spans(result):
-                self._replay.add(record, result)
-            elif self._replay:
+            if not (replay := self._replay):
+                return
+            if replay.job.is_running and replay.awaits(record.key) and not reads_spans(result):
+                replay.add(record, result)
+            else:
                 self._end()
 
     def publish(

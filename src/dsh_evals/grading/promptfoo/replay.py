@@ -82,7 +82,7 @@ class Replay:
         self.job.give(json.dumps(config))
 
     def awaits(self, key: TrialKey) -> bool:
-        return len(self.shown) < len(self.keys) and self.keys[len(self.shown)] == key
+        return key in self.keys[len(self.shown) : len(self.shown) + 1]
 
     def add(self, record: TrialRecord, result: TrialResult) -> None:
         """The trial that it `awaits`."""
@@ -99,6 +99,8 @@ class Replay:
             cell["spans"] = to_spans(trace)
         self.job.give(json.dumps(cell))
         self.shown.append(result)
+        if len(self.shown) == len(self.keys):
+            self.job.give("null")
 
     def is_of(self, results: Sequence[TrialResult]) -> bool:
         """Whether it was given just these, and awaits no more."""

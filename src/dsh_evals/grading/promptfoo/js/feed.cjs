@@ -1,5 +1,5 @@
 // Reads a replay from standard input, a file that grows as trials are graded. Its first line is
-// the config, and each further line a cell. Only the few cells being asked for are in memory.
+// the config, and each further line a cell, until `null`. Only a few cells are in memory at once.
 const fs = require("node:fs");
 const { setImmediate, setTimeout } = require("node:timers/promises");
 
@@ -36,6 +36,7 @@ async function readCell() {
   // A replay never waits for anything, and only a turn of the event loop frees SQLite's statements.
   await setImmediate();
   const { value } = await lines.next();
+  if (!value) throw new Error("promptfoo asked for a cell that the replay does not have");
   cells.set(`${value.row}/${value.column}`, value);
   reading = null;
 }
