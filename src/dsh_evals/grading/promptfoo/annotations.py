@@ -14,7 +14,7 @@ from .cli import GradingError
 from .rows import Json
 
 _CELLS = """
-    SELECT id, success, score, grading_result, json_extract(provider, '$.label'),
+    SELECT rowid, success, score, json_extract(provider, '$.label'),
            json_extract(test_case, '$.metadata.caseId'),
            json_extract(test_case, '$.metadata.repeat')
     FROM eval_results WHERE eval_id = ?"""
@@ -23,16 +23,23 @@ _CELLS = """
 def carry_over(history: Path, earlier: Sequence[str], new: str) -> None:
     try:
         with closing(sqlite3.connect(history / "promptfoo.db", timeout=60)) as database, database:
+
+            def grade_of(row: int) -> Json:
+                """One at a time, since those of a large run take much memory."""
+                query = "SELECT grading_result FROM eval_results WHERE rowid = ?"
+                ((stored,),) = database.execute(query, (row,)).fetchall() or [(None,)]
+                return json.loads(stored or "null") or {}
+
             # An interrupted run leaves a part of an eval beside the whole one.
             before = defaultdict(list)
             for eval_id in earlier:
-                for _, _, _, old, *cell in database.execute(_CELLS, (eval_id,)):
-                    before[tuple(cell)].append(json.loads(old or "null") or {})
-            for row, success, score, stored, *cell in database.execute(_CELLS, (new,)).fetchall():
+                for row, _, _, *cell in database.execute(_CELLS, (eval_id,)):
+                    before[tuple(cell)].append(row)
+            for row, success, score, *cell in database.execute(_CELLS, (new,)).fetchall():
                 # An error has no grade, but may have a comment.
-                grade = json.loads(stored or "null") or {"pass": bool(success), "score": score}
-                if sum(_add(grade, old) for old in before[tuple(cell)]):
-                    update = "UPDATE eval_results SET grading_result = ? WHERE id = ?"
+                grade = grade_of(row) or {"pass": bool(success), "score": score}
+                if sum(_add(grade, grade_of(old)) for old in before[tuple(cell)]):
+                    update = "UPDATE eval_results SET grading_result = ? WHERE rowid = ?"
                     database.execute(update, (json.dumps({"reason": ""} | grade), row))
     except sqlite3.Error as error:
         raise GradingError(f"the viewer's comments could not be kept: {error}") from error
