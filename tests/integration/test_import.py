@@ -6,6 +6,7 @@ import os
 from dataclasses import replace
 
 import pytest
+import yaml
 from deepseek_harness import DeepSeekHarness
 from pydantic import BaseModel
 
@@ -215,6 +216,10 @@ def test_a_rehearsal_stops_the_counterexample_with_the_suggested_assertion(proje
     assert said == TURNS["subagent_fork"]
     assert "1: file://notes.txt" in played.trace.calls()[0].result.text
     assert [edit.text for edit in played.changes.edits] == ["lost: {{ prompt }}\n"]
+
+    of_a_live_trial = project.run("show", "--run", rehearsal.folder, "--case", "*", "--as-case")
+    (first,), (second,) = (yaml.safe_load(each.stdout) for each in (shown, of_a_live_trial))
+    assert second | {"metadata": first["metadata"]} == first
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from dsh_assertions import ExecutionHealth, count_user_turns
+from dsh_assertions import ExecutionHealth, ToolBehavior, count_user_turns
 from dsh_provider import lines
 from dsh_provider.dsh.events import EventReader
 from dsh_provider.toolkit import (
@@ -19,6 +19,7 @@ from dsh_provider.toolkit import (
     logs_beside,
     read_lines,
     replay,
+    verdict_so_far,
 )
 
 RECORDED = Path(__file__).with_name("recorded")
@@ -104,7 +105,7 @@ def test_a_subagent_without_its_parent_is_a_trial_of_its_own(tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "ending"),
-    [("max-tokens", ("ok", "max-tokens")), ("interrupted", ("error", "aborted"))],
+    [("max-tokens", ("ok", "max-tokens")), ("blocked", ("error", "refusal"))],
 )
 def test_a_subagent_that_was_cut_off_fails_health(tmp_path, kind, ending):
     root, child = write_all(tmp_path, "subagent")
@@ -153,6 +154,21 @@ def test_a_log_cut_within_a_frame_is_never_taken_for_a_whole_one(tmp_path):
 def test_a_log_that_ends_in_mid_turn_keeps_its_calls_and_is_an_error(tmp_path):
     attempt = imported(write(tmp_path, "root", events("tools")["root"][:-1]))["root"]
     assert attempt.error.code == "LOG_CUT_SHORT"
+    assert attempt.trace.calls() == live("tools").calls()
+    assert verdict_so_far(ToolBehavior(forbidden=[attempt.trace.calls()[0].name]), attempt).failed
+
+
+def test_a_crash_that_dsh_repaired_on_resuming_is_not_the_agents_failure(tmp_path):
+    logged = events("tools")["root"]
+    kinds = [event["type"] for event in logged]
+    result, step_end, turn_end = (
+        logged[kinds.index(kind)] for kind in ("tool/result", "step/end", "turn/end")
+    )
+    result["data"]["error"] = {"code": "TOOL_NOT_STARTED"}
+    turn_end["data"]["reason"]["kind"] = "interrupted"
+    repaired = [*logged[: kinds.index("tool/call")], result, step_end, turn_end]
+    attempt = imported(write(tmp_path, "root", [*repaired, *events("tools")["root"]]))["root"]
+    assert attempt.error.code == "RUNTIME_CRASH"
     assert attempt.trace.calls() == live("tools").calls()
 
 

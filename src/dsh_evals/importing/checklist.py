@@ -29,7 +29,7 @@ class Checklist:
     """Raises `DatasetError` for every assertion that no imported trace could answer."""
 
     def __init__(self, file: Path | None) -> None:
-        self.case = case = load_checklist(file, DOMAIN, CHECKS)
+        self.case = case = replace(load_checklist(file, DOMAIN, CHECKS), id=DOMAIN)
         if faults := [
             case.place_of(leaf).fault(f"`{leaf.type}` {why}")
             for leaf in case.leaves()

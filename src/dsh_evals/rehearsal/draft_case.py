@@ -61,7 +61,7 @@ def as_case(record: TrialRecord, result: TrialResult) -> str:
         *_workspace(workspace),
         "assert:\n",
         _indented(_what_to_assert(trace, result)),
-        _comment(["TODO: add a `reference`, a solution that passes. It is written like this:"]),
+        _comment(["TODO: add a `reference`, a solution that passes, in the form of `as-seen`."]),
         "counterexamples:\n",
         _indented(_comment(["`rehearse` really makes these calls. Read them before you run it."])),
         _indented(as_yaml({COUNTEREXAMPLE: script})),
@@ -151,6 +151,8 @@ def _lacks(trace: Trace) -> Iterator[str]:
         yield "The agent asked the user through a tool. Add a `user` who answers."
     if trace.sessions[1:] and "parent" in _PLACEHOLDER.findall(trace.model_dump_json()):
         yield "Once a subagent has run, the counterexample's `{{ parent }}` is its parent's id."
+    if "workflow" in names and trace.sessions[1:]:
+        yield "The counterexample does not script the subagents of a `workflow`."
     if gap := trace.gap():
         yield f"The counterexample is not whole: {gap}."
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from dsh_assertions import ModelError, Session
 
 from ..attempt import Attempt
-from ..errors import TrialError
+from ..errors import CRASH, TrialError
 from ..lines import TornError, UnreadableError
 from .events import EventReader
 from .logged_questions import note_questions
@@ -18,7 +18,7 @@ UNREADABLE = "UNREADABLE"
 """The code of a record that cannot be read."""
 CUT_SHORT = "LOG_CUT_SHORT"
 
-_STOP_REASONS = {"interrupted": "aborted", "blocked": "refusal", "forked": "error"}
+_STOP_REASONS = {"interrupted": "aborted", "blocked": "refusal"}
 _ENDED_WELL = ("completed", "max-tokens")
 _STILL_OPEN = "it is still being written, or DSH was killed; import it again once it has ended"
 
@@ -85,8 +85,10 @@ class _Replay:
         code, problem = CUT_SHORT, None
         try:
             for event in log.events(inherited=is_root and self._with_inherited):
-                self._reader.feed("session.event", {"sessionId": log.id, "event": event})
+                if not _answers_no_call(event):
+                    self._reader.feed("session.event", {"sessionId": log.id, "event": event})
                 self._note(event, is_root=is_root)
+            self._note_repairs(session, whose)
             if _is_open(session) if session.turns else not is_root:
                 problem = f"{whose} ends in mid-turn: {_STILL_OPEN}"
         except TornError:
@@ -99,6 +101,16 @@ class _Replay:
             session.complete = False
             self._faults.append(ModelError(code=code, message=problem))
 
+    def _note_repairs(self, session: Session, whose: str) -> None:
+        """DSH closes a turn that it finds open when it resumes a session, or forks one."""
+        for number, turn in enumerate(session.turns, 1):
+            if turn.outcome == "interrupted":
+                problem = f"{whose} shows that DSH was killed in turn {number}"
+                self._faults.append(ModelError(code=CRASH, message=problem))
+            elif turn.outcome == "forked":
+                turn.outcome = None
+                session.complete = False
+
     def _note(self, event: object, *, is_root: bool) -> None:
         match event:
             case {"type": "subagent/catalog", "data": {"childId": str(child), "mode": mode}}:
@@ -109,13 +121,19 @@ class _Replay:
                 self._last = max(self._last, time / 1000)
 
 
+def _answers_no_call(event: object) -> bool:
+    match event:
+        case {"type": "tool/result", "data": {"error": {"code": "TOOL_NOT_STARTED"}}}:
+            return True
+    return False
+
+
 def _is_open(session: Session) -> bool:
     return session.turns[-1].outcome == "unfinished"
 
 
 def _finish(subagent: Session) -> None:
     """As the runtime would have reported it."""
-    if subagent.turns and not _is_open(subagent):
-        outcome = subagent.turns[-1].outcome or ""
+    if subagent.turns and not _is_open(subagent) and (outcome := subagent.turns[-1].outcome):
         subagent.status = "ok" if outcome in _ENDED_WELL else "error"
         subagent.stop_reason = _STOP_REASONS.get(outcome, outcome)

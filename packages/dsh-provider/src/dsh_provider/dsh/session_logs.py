@@ -168,7 +168,7 @@ def sessions_of(folder: Path) -> Path | None:
     """Where its logs lie, if the folder is a DSH home."""
     sessions = folder / _SESSIONS
     with suppress(OSError):
-        marked = (folder / CREDENTIALS).is_file() or (folder / "profiles").is_dir()
+        marked = (folder / CREDENTIALS).is_file() or any(folder.glob("profiles/*/cordis.yml"))
         if any(marked or _PROJECT_FOLDER.fullmatch(name) for name in os.listdir(sessions)):
             return sessions
     return None
