@@ -6,6 +6,8 @@ import json
 
 import pytest
 
+from dsh_dataset_loader.toolkit import cautions
+
 
 def table(*rows):
     writer = csv.DictWriter(text := io.StringIO(), list(rows[0]))
@@ -105,3 +107,10 @@ def test_each_line_of_jsonl_is_a_case_whose_id_survives_sorting(datasets):
     assert [c.id for c in datasets.cases(files(tests[::-1]))] == [c.id for c in cases[::-1]]
     datasets.refuses(files([tests[0], tests[1] | {"asert": []}]), "t.jsonl:2 did you mean `assert`")
     datasets.refuses(files([{"question": "Go."}]), "t.jsonl: under `rows:`")
+
+
+def test_rows_with_no_assertion_get_one_warning(datasets):
+    rows = [{"prompt": prompt, "expected": "x"} for prompt in "AB"]
+    (caution,) = cautions(datasets.cases(table(*rows)))
+    assert "a row with no assertion passes any answer" in caution.message
+    assert not cautions(datasets.cases(table({"prompt": "A", "__expected": "x"})))

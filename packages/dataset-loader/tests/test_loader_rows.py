@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from dsh_dataset_loader.promptfoo import generate_tests
+from dsh_dataset_loader.promptfoo import generate_tests, literal
 from dsh_dataset_loader.tables import rows as rows_module
 from dsh_dataset_loader.toolkit import fill, native_assertion, script_path, unloaded_tables
 
@@ -238,9 +238,9 @@ def test_a_table_that_nothing_loads_is_pointed_out(datasets):
 
 
 def test_a_row_of_units_or_totals_is_no_case(datasets):
-    rows = [{"q": "Q", "a": "", "price": "1"}, {"q": "", "a": "", "price": "EUR"}]
-    files = entry(rows, vars={"prompt": "Is {{ row.q }} {{ row.a }}?"})
-    datasets.refuses(files, "t.jsonl:2 each cell that the entry names is empty")
+    rows = [{"q": "Q", "a": "", "id": "1"}, {"q": "", "a": "", "id": "Total"}]
+    files = entry(rows, description="{{ row.id }}", vars={"prompt": "Is {{ row.q }} {{ row.a }}?"})
+    datasets.refuses(files, "t.jsonl:2 each cell that its task is made of is empty")
 
 
 def test_plain_promptfoo_is_not_given_a_row_that_it_would_rewrite_for_a_script(datasets):
@@ -249,3 +249,14 @@ def test_plain_promptfoo_is_not_given_a_row_that_it_would_rewrite_for_a_script(d
     assert test["vars"]["row"] == rows[0]
     with pytest.raises(ValueError, match="would rewrite the cell"):
         generate_tests({"datasets": datasets.write(asserting(rows, "javascript", "true"))})
+
+
+def test_a_list_cell_gives_several_globs(datasets):
+    files = asserting([{"a": ["*.log", "out"]}], "files", config={"absent": A})
+    assert datasets.case(files).assertions[1].config == {"absent": ["*.log", "out"]}
+
+
+def test_plain_promptfoo_finds_no_template_in_a_metric_with_a_cell(datasets):
+    files = asserting([{"a": "{% if %}"}], "is-json", metric=A)
+    (test,) = generate_tests({"datasets": datasets.write(files)})
+    assert test["assert"][1]["metric"] == literal("{% if %}") != "{% if %}"

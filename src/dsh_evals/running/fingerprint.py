@@ -138,7 +138,8 @@ class Fingerprints:
 
     def _shell(self, command: str | None, case: Case) -> list[str | None]:
         """With the files that it reads from the datasets."""
-        command = command or ""
+        if not command:
+            return [""]
         written = re.findall(
             _WRITTEN, f"{command}\n{case.workspace.setup}\n{case.workspace.teardown}"
         )

@@ -1,16 +1,16 @@
 """Turns cases and candidates into what a slot can run and a manifest can record."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from dsh_assertions import CHECKS, Check
-from dsh_dataset_loader import Case, DatasetError, Fault
+from dsh_dataset_loader import Assertion, Case, DatasetError, Fault
 from dsh_dataset_loader.toolkit import COMPARING
 from dsh_provider import (
     Agent,
@@ -35,6 +35,9 @@ from .fingerprint import SETTINGS_VERSION, Fingerprints, digest
 
 _OUR_PACKAGES = ("dsh-evals", "dsh-provider", "dsh-assertions", "dsh-dataset-loader")
 
+_Part = TypeVar("_Part")
+_Made = TypeVar("_Made")
+
 
 @dataclass(frozen=True)
 class PlannedCase:
@@ -55,6 +58,7 @@ class Planner:
         self._project, self._lab = project, lab
         self.fingerprints = Fingerprints(project.datasets, lab.fixture)
         self._containers = Containers(lab)
+        self._made: dict[int, tuple[object, Any]] = {}
 
     def cases(self, cases: Sequence[Case]) -> list[PlannedCase]:
         planned, faults = [], []
@@ -131,12 +135,18 @@ class Planner:
         paths = {n: Path(self._project.portable(v)) for n, v in check if isinstance(v, Path)}
         return check.model_copy(update=paths).model_dump(mode="json", exclude_defaults=True)
 
+    def _once(self, make: Callable[[_Part], _Made], part: _Part) -> _Made:
+        """The cases of a table share their unchanged parts, and so what is made of those."""
+        if id(part) not in self._made:
+            self._made[id(part)] = part, make(part)  # Kept, so that no other takes its id.
+        made: _Made = self._made[id(part)][1]
+        return made
+
     def _case(self, case: Case, position: int) -> PlannedCase:
-        checks = [CHECKS[a.type].model_validate(a.config or {}) for a in case.leaves() if a.is_ours]
+        checks = [self._once(_check_of, leaf) for leaf in case.leaves() if leaf.is_ours]
         checks += file_gatherers(case)
         keys = [self.fingerprints.check(check, case) for check in checks]
-        workspace = WorkspaceSpec.model_validate(case.workspace.model_dump())
-        workspace = self._containers.pinned(case, workspace)
+        workspace = self._containers.pinned(case, self._once(_spec_of, case.workspace))
         task_fingerprint = self.fingerprints.task(case, workspace)
         task = Task(
             prompt=case.prompt,
@@ -172,6 +182,14 @@ class Planner:
         paths += workspace.folders.values()
         digests = {path: self._lab.fixture(path).digest for path in paths if path and path.is_dir()}
         return PlannedCase(case, task, checks, keys, info, digests)
+
+
+def _check_of(assertion: Assertion) -> Check:
+    return CHECKS[assertion.type].model_validate(assertion.config or {})
+
+
+def _spec_of(workspace: BaseModel) -> WorkspaceSpec:
+    return WorkspaceSpec.model_validate(workspace.model_dump())
 
 
 def _invalid(case: Case, error: ValidationError) -> Fault:

@@ -37,10 +37,12 @@ def literal(value: Any) -> Any:
 
 
 def native_assertion(assertion: Assertion) -> Json:
-    """One of promptfoo's own assertions, with its value kept literal."""
+    """One of promptfoo's own assertions, with its value and metric kept literal."""
     written = assertion.model_dump(exclude_none=True, exclude={"turn"})
     if "value" in written and not script_path(assertion.value):
         written["value"] = literal(assertion.value)
+    if assertion.metric:
+        written["metric"] = literal(assertion.metric)
     return written
 
 

@@ -42,6 +42,9 @@ def _once(faults: Iterable[Fault]) -> list[Fault]:
 
 
 def _cautions(case: Case) -> Iterator[Fault]:
+    if case.row and case.place.document.named_in and len(case.assertions) == 1:
+        hint = "promptfoo reads them from `__expected` in CSV, and from `assert` in JSONL"
+        yield Fault(case.row.table, None, f"a row with no assertion passes any answer; {hint}")
     if why := _reached_for_free(case.threshold, case.assertions):
         yield case.place.at("threshold").fault(why)
     for assertion in case.assertions:

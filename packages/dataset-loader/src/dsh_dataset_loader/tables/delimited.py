@@ -16,6 +16,7 @@ from .table import MAX_TABLE_BYTES, Row, refusal
 _LINE = re.compile(r".*\n|.+")
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
 _MOST_TITLE_ROWS = 20
+_HEADER_WITHIN = 2**18
 
 
 class _Record(NamedTuple):
@@ -86,15 +87,16 @@ def _layout(table: Path, text: str, usual: str, columns: set[str]) -> _Layout | 
     layouts = [
         _Layout(delimiter, header)
         for delimiter in delimiters
-        for header in _possible_headers(table, text, delimiter, columns)
+        for header in _possible_headers(table, text[:_HEADER_WITHIN], delimiter, columns)
     ]
 
     def fit(layout: _Layout) -> tuple[int, int, int]:
         header = layout.header
         return len(columns.intersection(header.names)), header.filled, -header.number
 
-    if not layouts:
-        next(_records(table, text, delimiters[0]), None)  # Raises what is wrong with its quotes.
+    # Looking further raises what is wrong with the header's quotes.
+    if not layouts and (late := next(_records(table, text, delimiters[0]), None)):
+        return _Layout(delimiters[0], late)
     return max(layouts, key=fit, default=None)
 
 

@@ -4,7 +4,7 @@ Each row then fills only the parts that name a cell, and shares the others. Sinc
 last, when files have been read and vars filled, nothing ever reads them as either.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import BaseModel
@@ -15,7 +15,8 @@ from ..case import Case
 from ..cells import CELL
 from ..faults import Key, PartsError, Problem
 from ..reference import ReferenceCall
-from .positions import KEY, Filler, position_of
+from .fillers import Filler
+from .positions import KEY, position_of
 from .template import Cells, MissingColumnError, Template
 
 WHOLE_ROW = "{{ row }}"
@@ -32,6 +33,8 @@ class Pattern:
 
     def __init__(self, case: Case) -> None:
         self.columns: set[str] = set()
+        self.task_columns: set[str] = set()
+        """Those that give a case more than a name."""
         self.filled_characters = 0
         self._problems: list[Problem] = []
         found = {name: self._filler(getattr(case, name), (name,), (name,)) for name in _PARTS}
@@ -99,11 +102,14 @@ class Pattern:
     def _text(self, text: str, path: tuple[Any, ...], keys: tuple[Key, ...]) -> Filler | None:
         try:
             template = Template(text)
-            fill: Callable[[Cells], Any] = position_of(path)(template)
+            fill = position_of(path)(template)
         except ValueError as error:
             self._problems.append((keys, str(error)))
             return None
-        self.columns.update(each.steps[0] for each in template.placeholders if each.steps)
+        columns = {each.steps[0] for each in template.placeholders if each.steps}
+        self.columns |= columns
+        if path[0] not in ("description", "metadata"):
+            self.task_columns |= columns
 
         def filled(cells: Cells) -> Any:
             try:

@@ -70,9 +70,11 @@ class RowCases:
             size = f"{MAX_FILLED_CHARACTERS >> 20} MiB"
             hint = "split it, or move long texts that all rows share into a `from` folder"
             raise refusal(row.table, None, f"its rows fill texts past {size} in all; {hint}")
-        columns = self._pattern.columns
+        columns = self._pattern.task_columns
         if len(columns) > 1 and all(row.cells[name] in ("", None) for name in columns):
-            raise ValueError("each cell that the entry names is empty; delete the row, or fill it")
+            raise ValueError(
+                "each cell that its task is made of is empty; delete the row, or fill it"
+            )
         prompt, metadata = parts["vars"]["prompt"], dict(parts.get("metadata", self._case.metadata))
         is_named = self._entry.metadata and self._entry.metadata.case_id
         metadata["caseId"] = metadata["caseId"].strip() if is_named else self._ids.next_for(row)

@@ -1,0 +1,144 @@
+"""The ways to put a cell into a text, so that it never becomes more than text there.
+
+A cell that is all of a pattern or of a reference's command is that pattern or command. Within
+one, it is escaped, or refused if it cannot be.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from ..assertion import lines_of
+from ..cells import TextWithCells
+from ..fields import inside_workspace
+from ..reference import compilable
+from ..scalars import as_typed
+from ..workspace import image_name
+from .comma_lists import comma_separated
+from .template import Cells, Template
+
+Filler = Callable[[Cells], Any]
+Position = Callable[[Template], Filler]
+"""Raises `ValueError` where no cell may stand, as its filler does for a cell that does not fit."""
+
+_WORDS_ONLY = re.compile(r"[\w@%+=:,./ -]*")
+
+
+def as_text(template: Template) -> Filler:
+    return template.text
+
+
+def as_data(template: Template) -> Filler:
+    return template.whole.data if template.whole and template.whole.loads else template.text
+
+
+def refused(where: str, remedy: str) -> Position:
+    def refuse(template: Template) -> Filler:
+        written = template.placeholders[0].written
+        raise ValueError(f"{written} cannot stand in {where}, where it is not text; {remedy}")
+
+    return refuse
+
+
+REFUSED_IN_COMMAND = refused(
+    "a command", "read $DSH_EVALS_ROW, or write the cell to a file in `files`"
+)
+REFUSED_IN_SCRIPT = refused("a script", "read `vars.row` from the script's `context`")
+
+
+def _within(escape: Callable[[str], str]) -> Position:
+    def filler(template: Template) -> Filler:
+        return as_data(template) if template.whole else lambda cells: template.text(cells, escape)
+
+    return filler
+
+
+def _checked(position: Position, check: Callable[[str], str]) -> Position:
+    def filler(template: Template) -> Filler:
+        fill = position(template)
+        return lambda cells: check(str(fill(cells)))
+
+    return filler
+
+
+def _without_wildcards(cell: str) -> str:
+    if not cell or re.search(r"[*?\[{},]", cell):
+        raise ValueError(f"the cell {cell[:60]!r} would change the glob around it; rename it")
+    return cell
+
+
+def _words_only(cell: str) -> str:
+    if not _WORDS_ONLY.fullmatch(cell):
+        hint = "have the `write` tool put it into a file"
+        raise ValueError(f"the shell would read the cell {cell[:60]!r} as code; {hint}")
+    return cell
+
+
+def _no_variable(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("a variable cannot hold a NUL; remove it")
+    if "$" in text or text.startswith("{"):
+        raise ValueError(f"{text[:60]!r} could name a variable of yours; use `files` for it")
+    return text
+
+
+def _not_empty(pattern: str) -> str:
+    if not pattern:
+        raise ValueError("the pattern is empty, and would match anything; fill the cell")
+    return compilable(pattern)
+
+
+in_regex = _within(re.escape)
+in_python_regex = _checked(in_regex, _not_empty)
+_one_glob = _within(_without_wildcards)
+in_seen_glob = _checked(_one_glob, lambda glob: inside_workspace(glob.rstrip("/") or glob) and glob)
+in_played_command = _within(_words_only)
+in_path = _checked(as_text, inside_workspace)
+in_image = _checked(as_text, image_name)
+
+
+def in_glob(template: Template) -> Filler:
+    """A cell with a list gives several, since as JSON it would be a glob that matches nothing."""
+    fill = _one_glob(template)
+    if not (whole := template.whole):
+        return fill
+    return lambda cells: whole.data(cells) if isinstance(whole.cell(cells), list) else fill(cells)
+
+
+def in_variable(template: Template) -> Filler:
+    return lambda cells: template.text(cells, _no_variable)
+
+
+def as_items(template: Template) -> Filler:
+    """A list of texts. A cell that is all of it holds them as a list, in lines or with commas."""
+    if not (whole := template.whole):
+        items = [Template(item) for item in comma_separated(template.source)]
+        return lambda cells: [item.text(cells) for item in items]
+
+    def fill(cells: Cells) -> list[Any]:
+        items = whole.data(cells) if whole.loads else whole.cell(cells)
+        if not isinstance(items, list) and isinstance(items := lines_of(whole.text(cells)), str):
+            items = comma_separated(items)
+        return [TextWithCells.of(["", i]) if isinstance(i, str) else as_typed(i) for i in items]
+
+    return fill
+
+
+def _quoted(cell: str) -> str:
+    """promptfoo renders a `rubricPrompt`, so a cell goes in as a string of its templates."""
+    escaped = cell.replace("\\", "\\\\").replace('"', '\\"')
+    return f'{{{{ "{escaped}" }}}}'
+
+
+def in_rubric_prompt(template: Template) -> Filler:
+    """If it is JSON, promptfoo parses it first."""
+    try:
+        json.loads(template.source)
+    except ValueError:
+        return lambda cells: template.text(cells, _quoted)
+    return lambda cells: template.text(cells, lambda cell: json.dumps(_quoted(cell))[1:-1])
+
+
+def in_rubric_message(template: Template) -> Filler:
+    return lambda cells: template.text(cells, _quoted)
