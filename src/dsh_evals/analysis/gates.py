@@ -1,12 +1,13 @@
 """The gates for CI. A gate holds only if it would hold however its errors had turned out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from dsh_assertions.toolkit import Record
 
 from ..errors import RefusalError
-from ..store import Manifest, RunFolder
+from ..store import Manifest, Request, RunFolder
 from ..text import command_line, plural, short_path
 from .comparison import Comparison, Side, compare_sides, sides
 from .figures import percent
@@ -41,7 +42,8 @@ def pass_rate_gate(side: Side, least: float) -> Gate:
     elif rate < least - _ROUNDING:
         reason = f"the pass rate {percent(rate, least)} is below {percent(least, rate)}"
         if best >= least - _ROUNDING:
-            reason += f", but {percent(best)} if the trials with no verdict pass; resume the run"
+            reason += f", but {percent(best)} if the trials with no verdict pass"
+            reason += "" if _is_import(side) else "; resume the run"
     elif worst < least - _ROUNDING:
         at_worst = f"{percent(worst, least)} if the trials with no verdict fail"
         reason = f"the pass rate is {percent(rate)}, but {at_worst}"
@@ -89,7 +91,8 @@ class Baseline:
         failure = _why_it_fails(before, after, found, comparison)
         reason = failure or "no regression beyond chance"
         if not failure and _cannot_fail(before, after):
-            reason += ", but on so few passes even failing every trial would hold; add --repeat"
+            reason += ", but on so few passes even failing every trial would hold"
+            reason += "" if _is_import(after) else "; add --repeat"
         if comparison.other_causes:
             reason += f" ({comparison.other_causes})"
         # Repeating a case settles nothing where the traces were the same.
@@ -139,7 +142,8 @@ def _resume(before: Side, after: Side) -> str:
         "the baseline": before.without_verdict(after.planned),
         "the run": after.without_verdict(before.planned),
     }
-    return f"resume {' and '.join(name for name, trials in gaps.items() if trials)}"
+    names = " and ".join(name for name, trials in gaps.items() if trials)
+    return f"mend the errors of {names}" if _is_import(after) else f"resume {names}"
 
 
 def _why_too_few_paired(before: Side, after: Side, comparison: Comparison) -> str | None:
@@ -164,10 +168,19 @@ def _cannot_fail(before: Side, after: Side) -> bool:
 
 
 def _repeat_command(side: Side, suspects: list[str], repeats: int) -> str | None:
-    if not suspects:
+    if not suspects or _is_import(side):
         return None
-    request = side.manifest.request
-    words = [request.task, "--repeat", str(max(repeats, 5))]
+    return command_line(*repeat_words(side.manifest.request, max(repeats, 5), suspects))
+
+
+def repeat_words(request: Request, repeats: int, cases: Sequence[str] = ()) -> list[str]:
+    """The task and flags that run these cases again, as the request ran them."""
+    words = [request.task, "--repeat", str(repeats)]
     words += ["--datasets", request.datasets] if request.datasets != "datasets" else []
     words += [word for file in request.candidate for word in ("--candidate", file)]
-    return command_line(*words, *(word for case in suspects for word in ("--case", case)))
+    return [*words, *(word for case in cases for word in ("--case", case))]
+
+
+def _is_import(side: Side) -> bool:
+    """Such a run can be neither resumed nor repeated."""
+    return side.manifest.request.task == "import"

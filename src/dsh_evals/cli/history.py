@@ -1,8 +1,45 @@
-"""`history`: runs side by side."""
+"""`history`: runs side by side, and the cases that are flaky, broken or fixed."""
 
+import json
+from pathlib import Path
+
+from ..analysis.history.folders import read_runs, run_folders
+from ..analysis.history.tracks import History
 from ..config.options import Options
+from ..config.project import Project
 from ..errors import Exit, RefusalError
+from ..reports.history.data import history_data
+from ..reports.history.page import history_page
+from ..reports.history.summary import summary
+from ..reports.terminal import plain_text
+from ..text import say, short_path, warn
 
 
 def history(options: Options) -> Exit:
-    raise RefusalError("history is not built yet")
+    for place in options.run:
+        if not any(run_folders(place)):
+            cause = "holds no run" if place.is_dir() else "is not a folder"
+            raise RefusalError(f"{short_path(place)} {cause}; name a run, or a folder of runs")
+    places = options.run or [Project.find().runs]
+    runs, left_out = read_runs(places)
+    for each in left_out:
+        warn(f"Left out: {each.reason}.")
+    if not runs:
+        where = ", ".join(map(short_path, places))
+        raise RefusalError(f"found no graded run of an agent in {where}; make one, or use --run")
+    found = History(runs, left_out)
+    say(plain_text(summary(found)).lstrip("\n"))
+    if options.out:
+        _write(found, options.out)
+        say(f"\nHistory: {short_path(options.out)} (history.html, history.json)")
+    return Exit.PASSED
+
+
+def _write(found: History, folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "history.json").write_text(json.dumps(history_data(found)), encoding="utf-8")
+        (folder / "history.html").write_text("".join(history_page(found, folder)), encoding="utf-8")
+    except OSError as error:
+        hint = "name another folder with --out"
+        raise RefusalError(f"cannot write {error.filename}: {error.strerror}; {hint}") from error

@@ -18,7 +18,7 @@ from .page.verdicts import verdicts
 from .sharing import mask_for
 
 _STYLES = ["report.css", "trial.css"]
-_SCRIPTS = ["run.js", "cases.js", "nodes.js", "compare.js", "trial.js", "report.js"]
+_SCRIPTS = ["run.js", "filters.js", "cases.js", "nodes.js", "compare.js", "trial.js", "report.js"]
 
 
 def compile_templates() -> None:

@@ -134,12 +134,16 @@ def _row(tally: Tally) -> list[str]:
 
 
 def spent_by(tally: CandidateTally) -> list[str]:
-    tokens = cost = "unknown"
+    tokens = "unknown"
     if tally.counted_usage:
         tokens = f"{'' if tally.usage else 'at least '}{tally.counted_usage.total:,}"
-    if tally.counted_cost is not None:
-        cost = f"{'at least ' if tally.cost is None else ''}{amount(tally.counted_cost, 4)}"
-    return [tokens, cost]
+    return [tokens, cost_text(tally.cost, tally.counted_cost)]
+
+
+def cost_text(whole: float | None, counted: float | None) -> str:
+    if counted is None:
+        return "unknown"
+    return f"{'at least ' if whole is None else ''}{amount(counted, 4)}"
 
 
 def _rates(summary: dict[str, CandidateTally]) -> Iterator[Block]:

@@ -4,7 +4,6 @@ const ROWS_AT_FIRST = 100;
 const ROWS_AT_A_CLICK = 500;
 const MOST_REASONS = 3;
 
-const control = (name) => $(`#filters [name=${name}]`);
 const hasMoved = (item, way) => item.moved.some(([each]) => each === way);
 const mean = (trials, field) => trials.reduce((sum, trial) => sum + (trial[field] || 0), 0) / trials.length;
 const failures = (trials) => trials.filter((trial) => trial.wentWrong && trial.status === "fail").length;
@@ -15,7 +14,7 @@ const ORDERS = {
     failures(b.trials) - failures(a.trials) ||
     mean(b.trials, "wentWrong") - mean(a.trials, "wentWrong"),
   written: () => 0,
-  id: ((collator) => (a, b) => collator.compare(a.item.id, b.item.id))(new Intl.Collator("en", { numeric: true })),
+  id: (a, b) => byName(a.item.id, b.item.id),
   seconds: (a, b) => mean(b.trials, "seconds") - mean(a.trials, "seconds"),
   tokens: (a, b) => mean(b.trials, "tokens") - mean(a.trials, "tokens"),
 };
@@ -24,22 +23,12 @@ const ORDERS = {
 let listed = [];
 
 function setUpCases() {
-  const offer = (name, values, least) => {
-    const distinct = [...new Set(values)];
-    for (const value of distinct) control(name).append(new Option(value, value));
-    control(name).hidden = distinct.length < least;
-  };
   offer("domain", cases.map((item) => item.domain).sort(), 2);
   offer("candidate", columns.map((column) => column.name), 2);
   offer("rule", cases.flatMap((item) => item.trials.flatMap((trial) => trial.causes ?? [])).sort(), 1);
   const titles = ["Case", ...columns.map((column) => column.name), "Why"];
   $(".grid thead").append(el("tr", titles.map((title) => el("th", { scope: "col" }, title))));
-  $("#more").addEventListener("click", () => $("a", addRows(ROWS_AT_A_CLICK))?.focus());
-}
-
-function chosenFilters() {
-  const value = ({ type, checked, value }) => (type === "checkbox" && !checked ? "" : value);
-  return Object.fromEntries(FILTERS.map((name) => [name, value(control(name))]));
+  $("#more").addEventListener("click", () => $("a", addRows($(".grid tbody"), listed, rowOf, ROWS_AT_A_CLICK))?.focus());
 }
 
 function fittingTrials(item, view, words) {
@@ -61,13 +50,8 @@ function fittingTrials(item, view, words) {
 }
 
 function showCases(view) {
-  for (const name of FILTERS) {
-    const input = control(name);
-    if (input.type === "checkbox") input.checked = Boolean(view[name]);
-    else if (input.value !== (view[name] ?? "")) input.value = view[name] ?? "";
-    input.classList.toggle("set", Boolean(view[name]));
-  }
-  const words = (view.q ?? "").toLowerCase().split(/\s+/).filter(Boolean);
+  showFilters(FILTERS, view);
+  const words = wordsOf(view.q);
   listed = cases
     .map((item) => ({ item, trials: fittingTrials(item, view, words) }))
     .filter(({ trials }) => trials.length)
@@ -77,18 +61,7 @@ function showCases(view) {
   $("#none").hidden = listed.length > 0;
   $("#clear").hidden = !FILTERS.some((name) => view[name]);
   $(".grid tbody").replaceChildren();
-  addRows(ROWS_AT_FIRST);
-}
-
-// Thousands of rows at once would make every keystroke slow. Returns the first new row.
-function addRows(count) {
-  const body = $(".grid tbody");
-  const rows = listed.slice(body.rows.length, body.rows.length + count).map(rowOf);
-  body.append(...rows);
-  const rest = listed.length - body.rows.length;
-  $("#more").hidden = !rest;
-  $("#more").textContent = `Show more (${plural(rest, "case")} to go)`;
-  return rows[0];
+  addRows($(".grid tbody"), listed, rowOf, ROWS_AT_FIRST);
 }
 
 function rowOf({ item, trials }) {

@@ -81,7 +81,7 @@ sheet.addEventListener("change", ({ target }) => {
   openTrial(viewOf(target.value));
   $(`select[aria-label="${target.getAttribute("aria-label")}"]`, sheet).focus();
 });
-$("#filters").addEventListener("input", () => go(chosenFilters(), "replaceState"));
+$("#filters").addEventListener("input", () => go(chosenFilters(FILTERS), "replaceState"));
 addEventListener("hashchange", render);
 addEventListener("DOMContentLoaded", render);
 

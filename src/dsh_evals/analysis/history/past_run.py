@@ -1,0 +1,193 @@
+"""The little that a history needs of a stored run. It reads no trace."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from pathlib import Path
+from sys import intern
+from typing import NamedTuple
+
+from pydantic import Field
+from typing_extensions import NotRequired, TypedDict
+
+from dsh_assertions.toolkit import Record, shorten
+from dsh_dataset_loader.toolkit import JUDGED
+
+from ...errors import RefusalError
+from ...store import Manifest, RunFolder, Status
+from ...text import short_path
+from ..stats import pass_rates
+
+_LONGEST_DESCRIPTION = 200
+_CHOOSING = {"domain", "case", "category", "shard", "sample", "failed"}
+
+
+# Plain dicts, since 60 runs may hold a million of these.
+class _Assertion(TypedDict):
+    name: str
+    type: NotRequired[str]
+
+
+class _Trial(TypedDict):
+    caseId: str
+    candidate: str
+    repeat: int
+    status: Status
+    traceId: str
+    causes: list[str]
+    assertions: list[_Assertion]
+    userSeconds: NotRequired[float | None]
+
+
+class _Spent(Record):
+    cost: float | None = None
+    counted_cost: float | None = None
+
+
+class _Results(Record):
+    exit_code: int | None = None
+    suite_fingerprint: str | None = None
+    trials: list[_Trial]
+    summary: dict[str, _Spent] = Field(default_factory=dict)
+
+
+class Score(_Spent):
+    """One candidate's figures, as in the run's summary."""
+
+    passed: int
+    failed: int
+    errors: int
+    not_run: int
+    pass_rate: float | None
+    interval: tuple[float, float] | None
+
+
+class About(NamedTuple):
+    """A case, as one run knew it."""
+
+    fingerprint: str
+    domain: str
+    description: str
+    must_pass: bool
+
+
+class Cell(NamedTuple):
+    """The trials of one candidate on one case."""
+
+    case: About
+    traces: tuple[str, ...]
+    statuses: tuple[Status, ...]
+    not_run: int
+    cause: str
+    """The first rule that failed."""
+
+
+@dataclass
+class PastRun:
+    path: Path
+    manifest: Manifest
+    """Less its cases."""
+    cases: int
+    exit_code: int | None
+    scores: dict[str, Score] = field(default_factory=dict)
+    cells: dict[str, dict[str, Cell]] = field(default_factory=dict)
+    """By candidate and case."""
+    judged: set[str] = field(default_factory=set)
+    simulated: set[str] = field(default_factory=set)
+    """Like `judged`, the fingerprints of the cases in which that model is seen to have a part."""
+
+    @property
+    def created(self) -> datetime:
+        created = self.manifest.created
+        return created.replace(tzinfo=created.tzinfo or timezone.utc).astimezone(timezone.utc)
+
+    @property
+    def name(self) -> str:
+        return self.manifest.label or self.path.name
+
+    @property
+    def selection(self) -> str:
+        """Equal among runs that chose their cases alike."""
+        return self.manifest.request.model_dump_json(include=_CHOOSING)
+
+    @property
+    def why_no_evidence(self) -> str | None:
+        """Why it says nothing of how an agent does on the cases."""
+        if self.manifest.rehearsal:
+            return "a rehearsal"
+        return "imported sessions" if self.manifest.request.task == "import" else None
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "PastRun":
+        """Raises `RefusalError` for a run that is damaged, or has no grades."""
+        manifest, stored = folder.manifest, _grades(folder)
+        lean = manifest.model_copy(update={"cases": [], "suite_case_ids": None})
+        run = cls(folder.path, lean, len(manifest.cases), stored.exit_code)
+        cases = {
+            case.id: About(
+                intern(case.fingerprint),
+                intern(case.domain),
+                intern(shorten(case.description, _LONGEST_DESCRIPTION)),
+                case.must_pass,
+            )
+            for case in manifest.cases
+        }
+        by_key = {(t["caseId"], t["candidate"], t["repeat"]): t for t in stored.trials}
+        planned: dict[tuple[str, str], list[_Trial | None]] = defaultdict(list)
+        for key in manifest.planned():
+            planned[key.candidate, key.case_id].append(by_key.get(key))
+        run.cells = {candidate.label: {} for candidate in manifest.candidates}
+        for (label, case_id), trials in planned.items():
+            run.cells.setdefault(label, {})[intern(case_id)] = run._cell(cases[case_id], trials)
+        for label, cells in run.cells.items():
+            run.scores[label] = _score(cells, stored.summary.get(label, _Spent()))
+        return run
+
+    def _cell(self, case: About, planned: list[_Trial | None]) -> Cell:
+        trials = [trial for trial in planned if trial]
+        if self.manifest.judge and any(map(_was_judged, trials)):
+            self.judged.add(case.fingerprint)
+        if any(trial.get("userSeconds") is not None for trial in trials):
+            self.simulated.add(case.fingerprint)
+        causes = (cause for t in trials if t["status"] == "fail" for cause in t["causes"])
+        return Cell(
+            case,
+            tuple(trial["traceId"] for trial in trials),
+            tuple(trial["status"] for trial in trials),
+            len(planned) - len(trials),
+            intern(next(causes, "")),
+        )
+
+
+def _grades(folder: RunFolder) -> _Results:
+    stored = folder.read_results(_Results)
+    # A resume that was killed leaves the grades of the cases as they were before.
+    if stored and stored.suite_fingerprint in (None, folder.manifest.suite_fingerprint):
+        return stored
+    why = "is still going" if folder.is_in_use else "ended before its grades; resume or regrade it"
+    raise RefusalError(f"{short_path(folder.path)} {why}")
+
+
+def _was_judged(trial: _Trial) -> bool:
+    """The first release stored no type, but named an assertion after it unless it had a metric."""
+    kinds = (each.get("type") or each["name"] for each in trial["assertions"])
+    return any(kind.removeprefix("not-") in JUDGED for kind in kinds)
+
+
+def _score(cells: dict[str, Cell], spent: _Spent) -> Score:
+    counts = Counter(status for cell in cells.values() for status in cell.statuses)
+    verdicts = {
+        case: [status == "pass" for status in cell.statuses if status != "error"]
+        for case, cell in cells.items()
+    }
+    rates = pass_rates(verdicts, 1)
+    return Score(
+        passed=counts["pass"],
+        failed=counts["fail"],
+        errors=counts["error"],
+        not_run=sum(cell.not_run for cell in cells.values()),
+        pass_rate=rates.pass_rate,
+        interval=rates.interval,
+        cost=spent.cost,
+        counted_cost=spent.counted_cost if spent.cost is None else spent.cost,
+    )

@@ -1,0 +1,193 @@
+"""Follows each case through the runs, and decides which of its trials are evidence."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ...store import CandidateInfo, Status
+from ..comparison import changed_candidate, differences
+from .folders import LeftOut
+from .past_run import About, Cell, PastRun
+from .trend import CONVINCING_TRIALS, Night, State, is_old_news, trend, trials_in
+
+STATES: tuple[State, ...] = ("broken", "flaky", "fixed", "changed", "failing", "passing", "unknown")
+"""In the order that a reader wants them."""
+_TURNED = ("broken", "fixed", "changed")
+_AGENT_VERSIONS = ("deepseek-harness-sdk", "deepseek-harness-runtime-bin")
+
+_Version = tuple[str, str | None, str | None]
+
+
+@dataclass(frozen=True)
+class Track:
+    """One case of one candidate. A run is given by its place in `History.runs`."""
+
+    case_id: str
+    candidate: str
+    case: About
+    cells: dict[int, Cell]
+    counted: Collection[int]
+    """The runs whose verdicts count. The others repeat one, or are of another version."""
+    state: State
+    passed: int
+    failed: int
+    streak: int
+    """How many of the latest trials went the same way."""
+    since: int | None
+    """For a case that turned, the run in which it did."""
+    last: int | None
+    """The run that holds its latest verdict."""
+    changes: list[str]
+    """What else was new when it broke or was fixed."""
+
+    @property
+    def is_confirmed(self) -> bool:
+        return self.state not in ("broken", "fixed") or self.streak >= CONVINCING_TRIALS
+
+    @property
+    def cause(self) -> str:
+        """Of its latest failure."""
+        causes = (cell.cause for run, cell in reversed(self.cells.items()) if run in self.counted)
+        return next(filter(None, causes), "")
+
+
+class History:
+    def __init__(self, runs: Sequence[PastRun], left_out: Sequence[LeftOut] = ()) -> None:
+        self.runs, self.left_out = runs, left_out
+        self._judged = {case for run in runs for case in run.judged}
+        self._simulated = {case for run in runs for case in run.simulated}
+        # A trace keeps its id through a regrade, a merge and a copy.
+        self._first_held: dict[str, int] = {}
+        self.sources: list[list[int]] = []
+        """For each run, the earlier ones that hold some of its trials."""
+        for place, run in enumerate(runs):
+            traces = (t for own in run.cells.values() for c in own.values() for t in c.traces)
+            holders = {self._first_held.setdefault(trace, place) for trace in traces}
+            self.sources.append(sorted(holders - {place}))
+
+    @cached_property
+    def agents(self) -> dict[str, dict[int, CandidateInfo]]:
+        """By label, the candidate of each run that is evidence."""
+        agents: dict[str, dict[int, CandidateInfo]] = defaultdict(dict)
+        for place, run in enumerate(self.runs):
+            for candidate in () if run.why_no_evidence else run.manifest.candidates:
+                agents[candidate.label][place] = candidate
+        every = {place: each for own in agents.values() for place, each in own.items()}
+        one_a_run = len(every) == sum(map(len, agents.values()))
+        ran_once = all(sum(not self.sources[p] for p in own) <= 1 for own in agents.values())
+        # Such runs name the versions of one agent, and `diff` would pair them too.
+        if every and one_a_run and ran_once:
+            return {list(agents)[-1]: dict(sorted(every.items()))}
+        return dict(agents)
+
+    @cached_property
+    def places(self) -> list[int]:
+        """Of the runs that are evidence."""
+        return [place for place, run in enumerate(self.runs) if not run.why_no_evidence]
+
+    @cached_property
+    def tracks(self) -> list[Track]:
+        """By state, and within it the latest turn or the most failures first."""
+        cells: dict[tuple[str, str], dict[int, Cell]] = defaultdict(dict)
+        for label, candidates in self.agents.items():
+            for place, candidate in candidates.items():
+                for case_id, cell in self.runs[place].cells[candidate.label].items():
+                    cells[case_id, label][place] = cell
+        tracks = [self._track(case_id, label, own) for (case_id, label), own in cells.items()]
+        return sorted(
+            tracks, key=lambda t: (STATES.index(t.state), -(t.since or 0), -t.failed, t.case_id)
+        )
+
+    def tracks_in(self, state: State) -> list[Track]:
+        """A case has one state: where its candidates differ, the first of `STATES`."""
+        states = {track.case_id: track.state for track in reversed(self.tracks)}
+        return [t for t in self.tracks if t.state == state == states[t.case_id]]
+
+    def case_ids(self, state: State) -> list[str]:
+        return list(dict.fromkeys(track.case_id for track in self.tracks_in(state)))
+
+    @cached_property
+    def usual_selection(self) -> str:
+        """The one that took the most cases, over all runs."""
+        cases: Counter[str] = Counter()
+        for run in self.runs:
+            cases[run.selection] += 0 if run.why_no_evidence else run.cases
+        return max(cases, key=cases.__getitem__)
+
+    def is_comparable(self, place: int) -> bool:
+        """Whether its rate is one more of a series: of the usual cases, and no regrade or copy."""
+        selections = [self.runs[p].selection for p in (place, *self.sources[place])]
+        return selections[0] == self.usual_selection and selections[0] not in selections[1:]
+
+    def changes_in(self, place: int, label: str) -> list[str]:
+        """What is new in a run's candidate, since the last run in which that did any work."""
+        for own in self.agents.values():
+            earlier = [p for p in own if p < place and not self.sources[p]]
+            if earlier and place in own and own[place].label == label and not self.sources[place]:
+                return self._changes(own, earlier[-1], place)
+        return []
+
+    def _changes(self, candidates: dict[int, CandidateInfo], before: int, after: int) -> list[str]:
+        old, new = (
+            {name: self.runs[place].manifest.versions.get(name) for name in _AGENT_VERSIONS}
+            for place in (before, after)
+        )
+        runtime = ["the version of DSH"] if differences(old, new) else []
+        return [*changed_candidate(candidates[before], candidates[after]), *runtime]
+
+    def _version(self, place: int, cell: Cell) -> _Version:
+        """All that decides a verdict and is not the agent."""
+        manifest, case = self.runs[place].manifest, cell.case.fingerprint
+        judge = manifest.judge if case in self._judged else None
+        return case, judge, manifest.simulator if case in self._simulated else None
+
+    def _track(self, case_id: str, label: str, cells: dict[int, Cell]) -> Track:
+        first_held, candidates = self._first_held, self.agents[label]
+        # By when the agent worked, so that a regrade of an old run is not taken for last night.
+        ran = {p: max(map(first_held.__getitem__, c.traces)) for p, c in cells.items() if c.traces}
+        by_age = sorted(ran, key=ran.__getitem__) or list(cells)
+        versions = {place: self._version(place, cells[place]) for place in by_age}
+        today = versions[by_age[-1]]
+        verdicts = _verdicts({p: cell for p, cell in cells.items() if versions.get(p) == today})
+        counts = Counter((first_held[trace], status) for trace, (status, _) in verdicts.items())
+        graded_in = {first_held[trace]: place for trace, (_, place) in verdicts.items()}
+        nights = [
+            Night(run, counts[run, "pass"], counts[run, "fail"], candidates[place].fingerprint)
+            for run, place in sorted(graded_in.items())
+        ]
+        state, streak = trend(nights)
+        if state in ("passing", "failing") and not is_old_news(streak):
+            former = (
+                p for p in reversed(by_age) if versions[p] != today and ran[p] <= nights[0].run
+            )
+            then = next(filter(None, ({*cells[p].statuses} - {"error"} for p in former)), None)
+            if then and then != {status for status, _ in verdicts.values()}:
+                state = "changed"
+        since, changes = graded_in[streak[0].run] if state in _TURNED else None, []
+        if since is not None and state != "changed":
+            changes = self._changes(candidates, graded_in[nights[-len(streak) - 1].run], since)
+        return Track(
+            case_id,
+            label,
+            cells[by_age[-1]].case,
+            cells,
+            {place for _, place in verdicts.values()},
+            state,
+            sum(night.passed for night in nights),
+            sum(night.failed for night in nights),
+            trials_in(streak),
+            since,
+            graded_in[nights[-1].run] if nights else None,
+            changes,
+        )
+
+
+def _verdicts(cells: dict[int, Cell]) -> dict[str, tuple[Status, int]]:
+    """For each trace its latest verdict, and the first run to give it. An error is none."""
+    verdicts: dict[str, tuple[Status, int]] = {}
+    for place, cell in cells.items():
+        for trace, status in zip(cell.traces, cell.statuses, strict=True):
+            if status != "error" and (trace not in verdicts or verdicts[trace][0] != status):
+                verdicts[trace] = status, place
+    return verdicts

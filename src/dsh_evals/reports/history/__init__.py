@@ -1,0 +1,1 @@
+"""What `history` prints and writes."""

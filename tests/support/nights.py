@@ -1,0 +1,71 @@
+"""Run folders that are made up rather than run, one night after another. They hold no trace."""
+
+from datetime import datetime, timedelta, timezone
+from uuid import uuid4
+
+from dsh_evals.analysis.findings import Findings
+from dsh_evals.analysis.history.folders import read_runs
+from dsh_evals.analysis.history.tracks import History
+from dsh_evals.analysis.tally import tally_run
+from dsh_evals.reports import write_reports
+from dsh_evals.store import CandidateInfo, CaseInfo, Manifest, Request, RunFolder, TrialResult
+
+from .findings import CAUSES
+
+STATUSES = {"P": "pass", "F": "fail", "E": "error", "-": None}
+FIRST_NIGHT = datetime(2026, 3, 1, 2, tzinfo=timezone.utc)
+
+
+class Nights:
+    def __init__(self, folder):
+        self.folder, self.paths = folder, []
+
+    def add(self, cases, *, versions=(), model="m", of=None, trial=(), request=(), **manifest):
+        """`cases` gives each a letter for each repeat, or by candidate such letters.
+
+        `versions` are the fingerprints of rewritten cases. `of` are runs whose traces it holds.
+        """
+        cases = {c: v if isinstance(v, dict) else {"agent": v} for c, v in cases.items()}
+        first = next(iter(cases.values()))
+        manifest = Manifest(
+            created=FIRST_NIGHT + timedelta(days=len(self.paths)),
+            request=Request(repeat=len(next(iter(first.values()))), **dict(request)),
+            candidates=[
+                CandidateInfo(label=label, fingerprint=model, settings={"model": model})
+                for label in first
+            ],
+            cases=[
+                CaseInfo(
+                    id=c, domain="d", task_fingerprint="", fingerprint=dict(versions).get(c, c)
+                )
+                for c in cases
+            ],
+            **manifest,
+        )
+        traces = {
+            result.key: result.trace_id
+            for path in of or ()
+            for result in RunFolder.open(path).grades().values()
+        }
+        results = [
+            TrialResult(
+                **key._asdict(),
+                domain="d",
+                status=status,
+                causes=CAUSES[status],
+                trace_id=traces.get(key, uuid4().hex),
+                **dict(trial),
+            )
+            for key in manifest.planned()
+            if (status := STATUSES[cases[key.case_id][key.candidate][key.repeat]])
+        ]
+        with RunFolder.create(self.folder / uuid4().hex[:8], self.folder, manifest) as run:
+            write_reports(run, Findings(manifest, results, tally_run(manifest, results)))
+        self.paths.append(run.path)
+        return run.path
+
+    def history(self):
+        return History(*read_runs([self.folder]))
+
+    def states(self):
+        return {track.case_id: track.state for track in self.history().tracks}
