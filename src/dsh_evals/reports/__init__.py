@@ -55,10 +55,17 @@ def write_reports(run: RunFolder, findings: Findings, baseline: Baseline | None 
 
 @dataclass
 class Reports:
+    """Written while promptfoo works, and again only if a note or a signal has come since."""
+
     run: RunFolder
     findings: Findings
-    baseline: Baseline | None = None
-    _written: object = None
+    baseline: Baseline | None
+    interrupted: threading.Event
+    _are_current: bool = False
+
+    def add_note(self, note: str) -> None:
+        self.findings.notes.append(note)
+        self._are_current = False
 
     def write_ahead(self) -> None:
         with suppress(OSError):  # `conclude` tries again, and says so.
@@ -76,8 +83,8 @@ class Reports:
         say(plain_text(outline(self.findings)))
 
     def _write(self) -> None:
-        # Nothing else changes once the trials are graded.
-        state = (list(self.findings.notes), self.findings.cut_short)
-        if state != self._written:
+        if self.interrupted.is_set() and not self.findings.cut_short:
+            self.findings.cut_short, self._are_current = Exit.INTERRUPTED, False
+        if not self._are_current:
             write_reports(self.run, self.findings, self.baseline)
-            self._written = state
+            self._are_current = True

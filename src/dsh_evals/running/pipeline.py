@@ -1,8 +1,12 @@
 """The one way from options to a finished run: plan, fill, grade, publish, report."""
 
 import threading
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+
+from dsh_dataset_loader import Case
+from dsh_provider import Lab
 
 from ..analysis.findings import Findings
 from ..analysis.gates import Baseline
@@ -17,7 +21,7 @@ from ..grading.promptfoo.session import open_promptfoo
 from ..rehearsal.judge_accuracy import JudgeAccuracy
 from ..rehearsal.proof import prove_all, skipped_note
 from ..reports import Reports, warm_up_reports
-from ..store import RunFolder
+from ..store import Manifest, RunFolder
 from ..text import say
 from .confinement import confine, open_lab
 from .executors.choice import open_executor
@@ -55,67 +59,84 @@ class Finished:
         return self.findings.exit_code
 
 
+@dataclass(frozen=True)
+class _Plan:
+    lab: Lab
+    manifest: Manifest
+    baseline: Baseline | None
+    notes: list[str]
+
+
 def run_pipeline(
     task: str, project: Project, options: Options, watch: Watch, stop: threading.Event | None = None
 ) -> Finished | Forecast:
     """Whatever it refuses, it refuses before the first model call. `stop` acts as a Ctrl-C."""
     with ExitStack() as resources:
         source = SOURCES[task](task, project, options, resources)
-        project, options, secrets = source.project, source.options, source.secrets
-        require_usable(source.cases)
-        cases = {case.id: case for case in source.cases}
-        baseline = Baseline.open(options.baseline) if options.baseline else None
-        lab = resources.enter_context(open_lab(project, options, secrets))
-        lab.stopping = stop or lab.stopping
-
-        manifest = source.plan(Planner(project, lab))
-        stamp(manifest, lab.masker().verbatim(options.label), source.origins())
-        unconfined = []
-        if source.runs_agents:
-            resources.enter_context(existing(project.runs))
-            unconfined = confine(lab, manifest, project, options, secrets)
-        if source.judge:
-            source.judge.require(source.cases)
-        if baseline:
-            baseline.require_comparable(manifest)
-        if isinstance(source, Examination) and options.dry_run:
+        plan = _plan(source, resources, stop)
+        if isinstance(source, Examination) and source.options.dry_run:
             say(str(forecast := source.forecast()))
             return forecast
-        executor = resources.enter_context(open_executor(lab, source, manifest))
-        promptfoo = resources.enter_context(
-            open_promptfoo(secrets, source.judge, source.settings.promptfoo, options.timeline)
-        )
+        return _carry_out(source, plan, resources, watch)
 
-        interrupts = resources.enter_context(Interrupts(lab.stopping, lab.aborting))
-        folder = resources.enter_context(source.open_folder(manifest))
-        grader = Grader(manifest, cases, promptfoo.assertions)
 
-        def near_the_end() -> None:
-            promptfoo.warm_up(source.cases)
-            warm_up_reports()
+def _plan(source: Source, resources: ExitStack, stop: threading.Event | None) -> _Plan:
+    project, options, secrets = source.project, source.options, source.secrets
+    require_usable(source.cases)
+    baseline = Baseline.open(options.baseline) if options.baseline else None
+    lab = resources.enter_context(open_lab(project, options, secrets))
+    lab.stopping = stop or lab.stopping
+    manifest = source.plan(Planner(project, lab))
+    stamp(manifest, lab.masker().verbatim(options.label), source.origins())
+    notes = []
+    if source.runs_agents:
+        resources.enter_context(existing(project.runs))
+        notes = confine(lab, manifest, project, options, secrets)
+    if source.judge:
+        source.judge.require(source.cases)
+    if baseline:
+        baseline.require_comparable(manifest)
+    return _Plan(lab, manifest, baseline, notes)
 
-        run = OpenRun(folder, lab, executor, grader, watch, near_the_end)
-        with AsTheyCome(grader, folder, run.standing, promptfoo.history) as grading:
-            source.fill(run)
-            results = grading.finish(interrupts.next)
 
-        extra = grade_extra_trials(run, interrupts.next)
-        findings = Findings.of(folder.manifest, results, options, baseline, extra)
-        if manifest.rehearsal:
-            findings.proofs = prove_all(source.cases, results, manifest)
-            findings.notes += skipped_note(source.cases, manifest)
-            if manifest.judge is not None:
-                findings.judge_accuracy = JudgeAccuracy.of(source.cases, results)
-        findings.notes += run.notes + unconfined
-        findings.cut_short = Exit.INTERRUPTED if interrupts.first.is_set() else None
-        reports = Reports(folder, findings, baseline)
-        try:
-            promptfoo.history.publish(folder, results, interrupts.next, cases, reports.write_ahead)
-        except GradingError as error:
-            findings.notes.append(f"Not in promptfoo's history; `report --run` adds it. {error}")
+def _carry_out(source: Source, plan: _Plan, resources: ExitStack, watch: Watch) -> Finished:
+    lab, manifest, options = plan.lab, plan.manifest, source.options
+    executor = resources.enter_context(open_executor(lab, source, manifest))
+    promptfoo = resources.enter_context(
+        open_promptfoo(source.secrets, source.judge, source.settings.promptfoo, options.timeline)
+    )
+    interrupts = resources.enter_context(Interrupts(lab.stopping, lab.aborting))
+    folder = resources.enter_context(source.open_folder(manifest))
+    cases = {case.id: case for case in source.cases}
+    grader = Grader(manifest, cases, promptfoo.assertions)
 
-        findings.cut_short = Exit.INTERRUPTED if interrupts.first.is_set() else None
-        reports.conclude()
-        if advice := source.advice(folder, findings):
-            say(f"\n{advice}")
-        return Finished(folder, findings, interrupts.signalled)
+    def near_the_end() -> None:
+        promptfoo.warm_up(source.cases)
+        warm_up_reports()
+
+    run = OpenRun(folder, lab, executor, grader, watch, near_the_end)
+    with AsTheyCome(grader, folder, run.standing, promptfoo.history) as grading:
+        source.fill(run)
+        results = grading.finish(interrupts.next)
+    extra = grade_extra_trials(run, interrupts.next)
+
+    findings = Findings.of(folder.manifest, results, options, plan.baseline, extra)
+    if manifest.rehearsal:
+        _add_proofs(findings, source.cases)
+    findings.notes += run.notes + plan.notes
+    reports = Reports(folder, findings, plan.baseline, interrupts.first)
+    try:
+        promptfoo.history.publish(folder, results, interrupts.next, cases, reports.write_ahead)
+    except GradingError as error:
+        reports.add_note(f"Not in promptfoo's history; `report --run` adds it. {error}")
+    reports.conclude()
+    if advice := source.advice(folder, findings):
+        say(f"\n{advice}")
+    return Finished(folder, findings, interrupts.signalled)
+
+
+def _add_proofs(findings: Findings, cases: Sequence[Case]) -> None:
+    findings.proofs = prove_all(cases, findings.results, findings.manifest)
+    findings.notes += skipped_note(cases, findings.manifest)
+    if findings.manifest.judge is not None:
+        findings.judge_accuracy = JudgeAccuracy.of(cases, findings.results)

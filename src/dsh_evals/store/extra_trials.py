@@ -1,12 +1,11 @@
 """The trials that `--settle` adds: a folder within the run, which no pass rate reads."""
 
-import json
 from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager
 from typing import TextIO
 
 from ..analysis.stats.sequential import MOST_PAIRS
-from .folder import RESULTS, RunFolder
+from .folder import RunFolder
 from .records import FIRST_EXTRA, FORMAT_VERSION, Manifest, TrialKey, TrialResult
 
 
@@ -41,5 +40,4 @@ def extra_trials(run: RunFolder, case_ids: Collection[str] | None = None) -> Run
 
 def save_grades(run: RunFolder, grades: Iterable[TrialResult]) -> None:
     """A `results.json` with no conclusions, so that a run that is killed asks no judge twice."""
-    trials = [grade.model_dump(mode="json") for grade in grades]
-    run.write(RESULTS, json.dumps({"formatVersion": FORMAT_VERSION, "trials": trials}))
+    run.write_results({"formatVersion": FORMAT_VERSION, "trials": list(grades)})
