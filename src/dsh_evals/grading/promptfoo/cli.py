@@ -44,8 +44,6 @@ _UNWANTED = (
     "PROMPTFOO_EVAL_TIMEOUT_MS",
     "PROMPTFOO_MAX_EVAL_TIME_MS",
 )
-# Node 22's own size. Later ones take a hundred megabytes more.
-_SMALL_NURSERY = "--max-semi-space-size=16"
 _POLL = 0.01
 _ERRORED = 2
 
@@ -123,7 +121,7 @@ class Promptfoo:
             "PROMPTFOO_CONFIG_DIR": str(self.history),
             **extra,
         }
-        node = [str(installation.node), _SMALL_NURSERY, "--require", str(JS / "preload.cjs")]
+        node = [str(installation.node), "--require", str(JS / "preload.cjs")]
         return subprocess.Popen(
             [*node, *words],
             cwd=folder,
