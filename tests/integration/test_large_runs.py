@@ -4,6 +4,7 @@ import json
 import threading
 import time
 
+import psutil
 import pytest
 
 from dsh_evals.grading.as_they_come import FEWEST_TRIALS
@@ -95,3 +96,24 @@ def test_every_cell_of_a_long_eval_keeps_its_calls_though_promptfoo_forgets_them
     kept = [json.loads(each)["metadata"]["caseId"] for (each,) in query(shared_project, sql)]
     assert sorted(kept) == sorted(trial["caseId"] for trial in long.results["trials"])
     assert len(kept) == 4 * FEWEST_TRIALS
+
+
+@pytest.mark.slow
+def test_a_replay_that_dies_beside_the_trials_is_made_anew(shared_project, run):
+    def after_ending_the_replay(_):
+        while len(rows(shared_project)) != FEWEST_TRIALS - 1:
+            assert process.poll() is None
+            time.sleep(0.2)
+        (replay,) = [p for p in psutil.Process(process.pid).children() if "eval" in p.cmdline()]
+        replay.kill()
+        killed.append(replay)
+        return "Done."
+
+    killed, before = [], len(evals(shared_project))
+    shared_project.agent.on(LAST, after_ending_the_replay)
+    write_cases(shared_project)
+    process = shared_project.start("e2e", "--jobs", "1")
+    assert "Not in promptfoo's history" not in shared_project.finish(process).output
+    assert killed
+    assert shown(shared_project) == EXPECTED
+    assert len(evals(shared_project)) == before + 1
