@@ -9,7 +9,7 @@ from pathlib import Path
 from dsh_evals.grading.promptfoo.install import ensure_installed
 from dsh_provider.toolkit import cache_folder
 
-from . import memory, overhead, report_page, workloads
+from . import memory, overhead, report_page, tables, workloads
 
 WORKLOADS = {
     "e2e": overhead.e2e,
@@ -17,6 +17,7 @@ WORKLOADS = {
     "minimal": overhead.minimal,
     "regrade": workloads.regrade,
     "domains": workloads.domains,
+    "tables": tables.tables,
     "scale": workloads.scale,
     "fixture": workloads.fixture,
     "report": report_page.report,
