@@ -30,6 +30,9 @@ def written(*assertions, **more):
         ("finish-reason", "tool_calls", "`stop` or `length`"),
         ("is-json", {"$schema": "https://json-schema.org/draft/2020-12/schema"}, "draft-07"),
         ("contains-json", {"type": "dict"}, "no type `dict`"),
+        ("is-json", {"required": "name"}, "invalid at `required`: 'name' is not of type 'array'"),
+        ("not-is-json", {"properties": {"a": {"type": "int"}}}, "invalid at `properties.a.type`"),
+        ("is-json", '{"items": {"minLength": -1}}', "invalid at `items.minLength`"),
         ("not-is-sql", {"databaseType": "Postgres"}, "did you mean `postgresql`?"),
         ("webhook", "localhost/hook", "URL"),
         ("levenshtein", ["a", "b"], "one text"),
@@ -43,6 +46,13 @@ def written(*assertions, **more):
 def test_a_value_that_cannot_work_loads_and_is_refused(datasets, kind, value, reason):
     (fault,) = refusals(datasets.cases(written({"type": kind, "value": value})))
     assert reason in fault.message
+
+
+def test_a_schema_that_only_promptfoo_can_use_is_not_refused(datasets):
+    name = {"type": "string", "nullable": True, "pattern": r"^(?<first>\p{L}+)$"}
+    schema = {"properties": {"name": {"$ref": "#/$defs/name"}}, "$defs": {"name": name}}
+    assertions = [{"type": "is-json", "value": value} for value in (schema, "{type: object}")]
+    assert refusals(datasets.cases(written(*assertions))) == []
 
 
 def test_a_refusal_names_the_line_of_its_assertion_once(datasets):

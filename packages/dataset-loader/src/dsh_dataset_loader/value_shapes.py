@@ -1,9 +1,12 @@
 """Values on which promptfoo would throw, or would give every trial the same result."""
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from .faults import suggest
+from .json_schemas import schema_problem
 
 _STEP_TYPES = ("tool", "command", "search", "reasoning", "message", "span")
 _JSON_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
@@ -167,12 +170,17 @@ def _word_count(value: Any) -> None:
 
 
 def _schema(value: Any) -> None:
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        with suppress(ValueError, RecursionError):  # Then it is YAML, which promptfoo reads.
+            value = json.loads(value)
     if not isinstance(value, str):
         _need(isinstance(value, dict), "its value must be a JSON schema")
         is_known = "draft-07" in str(value.get("$schema", "draft-07"))
         _need(is_known, "promptfoo knows only draft-07 of JSON Schema; remove `$schema`")
         for name in map(str, listed(value.get("type"))):
             _need(name in _JSON_TYPES, f"JSON has no type `{name}`; {suggest(name, _JSON_TYPES)}")
+        if problem := schema_problem(json.dumps(value, default=str, skipkeys=True)):
+            raise _UnusableError(problem)
 
 
 def _sql(value: Any) -> None:
