@@ -6,14 +6,15 @@ import pytest
 
 from dsh_assertions import CHECKS, ModelError, promptfoo
 from dsh_dataset_loader.assertion_types import OWN_TYPES
+from dsh_evals.analysis.comparison import changed_candidate
 from dsh_evals.cli.progress import Progress
 from dsh_evals.config.project import Project
-from dsh_evals.running.fingerprint import Fingerprints
+from dsh_evals.running.fingerprint import SETTINGS_VERSION, Fingerprints
 from dsh_evals.running.plan import Planner
 from dsh_evals.running.runner import Runner
 from dsh_evals.running.schedule import Schedule, interleave
 from dsh_evals.running.selection import in_shard
-from dsh_evals.store import Manifest, RunFolder, TrialKey, TrialRecord
+from dsh_evals.store import CandidateInfo, Manifest, RunFolder, TrialKey, TrialRecord
 from dsh_evals.store.folder import file_stem
 from dsh_provider import Agent, Attempt, Candidate, Lab
 from support import project as support
@@ -83,6 +84,20 @@ def test_a_candidates_settings_cover_what_the_users_agents_folder_adds(project, 
         seen.append(settings())
     assert seen[0] == {}
     assert len(set(map(str, seen))) == 4
+
+
+def test_a_homes_dotenv_is_a_setting_but_not_its_keys_nor_for_a_run_that_predates_it(project):
+    def info(dotenv, version=SETTINGS_VERSION):
+        home = project.write("home/.env", dotenv).parent
+        agent = Agent.resolve(Candidate(), {"HOME": os.devnull, "DSH_HOME": str(home)})
+        settings = Fingerprints(project.root, Lab({}).fixture).candidate(agent)
+        return CandidateInfo(label="a", fingerprint="", settings=settings, settings_version=version)
+
+    here, there = (info(f"DEEPSEEK_BASE_URL=http://{host}") for host in ("here", "there"))
+    assert list(changed_candidate(here, there)) == ["dshHome.env"]
+    assert "http://here" not in str(here.settings)
+    assert info("# Keys\nDEEPSEEK_API_KEY=sk-0123456789\nGATEWAY_KEY=abcdefghij").settings == {}
+    assert changed_candidate(info("", version=2), here) == {}
 
 
 def test_the_loader_and_the_entry_points_know_every_check():

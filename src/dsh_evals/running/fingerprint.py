@@ -16,7 +16,7 @@ from dsh_assertions import Check
 from dsh_dataset_loader import Assertion, Case
 from dsh_dataset_loader.toolkit import script_path
 from dsh_provider import Agent, WorkspaceSpec
-from dsh_provider.toolkit import Fixture, agents_settings_of, settings_of
+from dsh_provider.toolkit import Fixture, agents_settings_of, settings_of, variables_of
 
 from ..errors import RefusalError
 
@@ -32,8 +32,8 @@ _NOT_THE_AGENT |= {"initialize_timeout_ms", "request_timeout_ms", "shutdown_time
 _NOT_THE_SANDBOX = {"source", "files", "setup", "teardown", "image", "dockerfile", "build_seconds"}
 _PLACES = {"patches", "cwd", "dsh_bin", "dsh_home", "process_cwd"}
 
-SETTINGS_VERSION = 2
-SETTINGS_SINCE = {"agentsHome": 2, "variables": 2}
+SETTINGS_VERSION = 3
+SETTINGS_SINCE = {"agentsHome": 2, "variables": 2, "dshHome.env": 3}
 """A candidate's settings that a run of an earlier version did not record."""
 
 
@@ -108,6 +108,7 @@ class Fingerprints:
         )
         model = written.pop("model", {})
         in_home = settings_of(agent.home, candidate.profile) if agent.home else []
+        in_dotenv = variables_of(agent.home) if agent.home else {}
         settings = {
             "model": agent.model,
             "baseUrl": agent.endpoint and agent.endpoint.base_url,
@@ -119,6 +120,8 @@ class Fingerprints:
             "dshBin": candidate.dsh_bin
             and f"{candidate.dsh_bin.name} {self.content(candidate.dsh_bin)}",
             "dshHome": [f"{path.name} {self.content(path)}" for path in in_home],
+            # A value may hold a password, as a URL can.
+            "dshHome.env": [f"{name} {digest(in_dotenv[name])}" for name in sorted(in_dotenv)],
             "agentsHome": [
                 f"{p.name} {self.content(p)}" for p in agents_settings_of(agent.variables)
             ],

@@ -6,7 +6,7 @@ They are released apart from it, so these names stay, wherever their code moves.
 from .cache import cache_folder, clean_up_killed_labs
 from .cut_short import peeks, verdict_so_far
 from .dsh.files_read import FileRead, files_read, had_instructions, working_directory
-from .dsh.home import agents_settings_of, find_home, settings_of
+from .dsh.home import agents_settings_of, find_home, settings_of, variables_of
 from .dsh.log_replay import UNREADABLE, replay
 from .dsh.payloads import storable
 from .dsh.portable import (
@@ -119,6 +119,7 @@ __all__ = [
     "storable",
     "token_usage",
     "try_out",
+    "variables_of",
     "verdict_so_far",
     "was_capped",
     "why_no_jail",

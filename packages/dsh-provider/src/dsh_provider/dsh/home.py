@@ -40,6 +40,15 @@ def settings_of(home: Path, profile: str) -> list[Path]:
     return [path for name in (*_SETTINGS, *own) if (path := home / name).exists()]
 
 
+def variables_of(home: Path) -> dict[str, str]:
+    """What its `.env` gives every runtime, less the keys, which do not shape the agent."""
+    return {
+        name: value
+        for name, value in read_dotenv(home / ".env").items()
+        if not (is_secret_name(name) or name.upper().endswith("KEY"))
+    }
+
+
 def agents_settings_of(variables: Mapping[str, str]) -> list[Path]:
     """The parts of `~/.agents`, which DSH shares with other tools, that shape the agent."""
     configured = variables.get("DSH_AGENTS_HOME", "").strip()
