@@ -1,49 +1,36 @@
+"""What an earlier turn had failed, when an error ends the dialogue."""
+
 import pytest
 
-from dsh_assertions import (
-    ModelError,
-    Session,
-    Step,
-    ToolBehavior,
-    ToolCall,
-    ToolResult,
-    Trace,
-    Turn,
-)
+from dsh_assertions import Files, ModelError, Rule, Verdict
 from dsh_provider import Attempt
-from dsh_provider.toolkit import verdict_so_far
+from dsh_provider.cut_short import digest_of, verdict_so_far
+from dsh_provider.secrets.masking import Masker
+from dsh_provider.secrets.redaction import redact, statuses_only
+from dsh_provider.spec.candidate import EvalData
 
-NO_SHELL = ToolBehavior(forbidden=["bash"])
-
-
-def called(name, time, failed=False):
-    return ToolCall(name=name, time=time, result=ToolResult(is_error=failed, time=time + 0.5))
-
-
-def attempt(code, *calls, subagent_ends=None):
-    error = ModelError(code=code)
-    sessions = [Session(turns=[Turn(steps=[Step(calls=list(calls))], outcome="completed")])]
-    if subagent_ends:
-        turn = Turn(steps=[Step(end=subagent_ends)], outcome="error", error=error)
-        sessions.append(Session(id="child", parent_id="root", turns=[turn]))
-    return Attempt(trace=Trace(sessions=sessions), error=error)
+SECRET = "sk-" + "a1" * 12
+CHECK = Files(contains={"a": SECRET}, turn=1)
 
 
-@pytest.mark.parametrize(
-    ("cut_short", "counts"),
-    [
-        (attempt("MCP_LOST", called("bash", 1), called("query", 2, failed=True)), True),
-        (attempt("MCP_LOST", called("bash", 1, failed=True)), True),
-        (attempt("MCP_LOST", called("query", 1, failed=True), called("bash", 2)), False),
-        (attempt("SERVER", called("read", 1, True), called("bash", 2), subagent_ends=3), True),
-        (attempt("SERVER", called("bash", 4), subagent_ends=3), False),
-        (attempt("GATEWAY", called("bash", 1)), False),
-    ],
-)
-def test_a_ban_counts_only_if_it_was_broken_before_the_trouble(cut_short, counts):
-    assert bool(verdict_so_far(NO_SHELL, cut_short)) is counts
+def cut_short(code):
+    failed = Verdict(rules=[Rule(metric="dsh.turn.1.files", passed=False, reason=f"no {SECRET}")])
+    error = ModelError(code=code, message="down")
+    return Attempt(error=error, failed_in_turns={digest_of(CHECK): failed})
 
 
-def test_what_the_agent_might_still_have_done_is_no_failure():
-    check = ToolBehavior(required=["read"], minimumCalls={"bash": 2}, sequence=["bash", "read"])
-    assert verdict_so_far(check, attempt("SERVER", called("bash", 1))) is None
+def test_the_fail_is_stored_masked_and_holds_only_for_the_same_check():
+    attempt, masker = cut_short("SERVER"), Masker([])
+    for kept in (
+        redact(attempt, [CHECK], masker, EvalData()),
+        statuses_only(attempt, attempt.error, masker),
+    ):
+        stored = kept.model_dump_json()
+        assert SECRET not in stored
+        assert verdict_so_far(CHECK, Attempt.model_validate_json(stored)).failed
+        assert verdict_so_far(CHECK.model_copy(update={"turn": 2}), kept) is None
+
+
+@pytest.mark.parametrize("code", ["GATEWAY", "PLUGIN_START", "DISK_FULL"])
+def test_an_error_that_may_have_caused_it_undoes_it(code):
+    assert verdict_so_far(CHECK, cut_short(code)) is None
