@@ -193,6 +193,14 @@ def test_what_does_not_start_gives_the_line_that_says_why(bench, tmp_path, row, 
     assert "file:///snapshot" not in message
 
 
+def test_a_runtime_locks_its_session_without_unpacking_all_of_its_packages(bench, tmp_path):
+    agent = bench.variant({"PKG_NATIVE_CACHE_PATH": str(tmp_path)})
+    assert outcome(bench.run(bash("true"), "Ok.", agent=agent)) == "pass"
+    unpacked = {folder.name for folder in tmp_path.glob("pkg/*/*")}
+    assert unpacked
+    assert "@deepseek-ai" not in unpacked
+
+
 def test_a_plugin_that_changes_the_permission_mode_is_an_error(bench, tmp_path):
     (tmp_path / "unconfine.mjs").write_text(
         "export const inject = ['permissionPresets']\n"

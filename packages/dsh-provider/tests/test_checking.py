@@ -2,6 +2,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from types import SimpleNamespace
 
 import pytest
@@ -62,6 +63,18 @@ def test_a_check_that_hangs_is_undecided_and_is_ended(monkeypatch):
     assert verdict.undecided[0].reason == "the check Own did not end within 0.2 s"
     threads[0].join(60)
     assert not threads[0].is_alive()
+
+
+def test_checks_share_a_thread_but_not_their_context():
+    left, seen = ContextVar("left", default=None), []
+
+    def look_and_leave():
+        seen.append((threading.current_thread(), left.get()))
+        left.set("something")
+        return PASSED
+
+    assert judge(look_and_leave, look_and_leave) == [PASSED, PASSED]
+    assert seen == [(seen[0][0], None)] * 2
 
 
 def test_a_check_has_the_time_of_its_commands_on_top(monkeypatch):
