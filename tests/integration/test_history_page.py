@@ -18,7 +18,8 @@ def address(tmp_path_factory):
     nights = Nights(root / "runs #1?")
     nights.add({HOSTILE: "P", "flickers": "P", "mends": "F", **STEADY})
     nights.add({HOSTILE: "P", "flickers": "F"}, request={"case": ["some"]})
-    nights.add({HOSTILE: "F", "flickers": "P", "mends": "P"}, label=HOSTILE, commit="c0ffee12")
+    last = {HOSTILE: "F", "flickers": "P", "mends": "P"}
+    nights.add(last, request={"sample": 3}, label=HOSTILE, commit="c0ffee12")
     (nights.add({"a": "P"}) / "results.json").unlink()
     history(Options(run=[nights.folder], out=root / "out"))
     return (root / "out/history.html").as_uri()

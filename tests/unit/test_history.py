@@ -74,6 +74,33 @@ def test_errors_missing_trials_and_absent_cases_are_no_evidence(nights, capsys):
     assert "no verdict after #2" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    ("asked", "state"),
+    [
+        ({}, "removed"),
+        *(
+            ({name: value}, "broken")
+            for name, value in {
+                "domain": ["d"],
+                "case": ["b"],
+                "category": ["c"],
+                "shard": (1, 2),
+                "sample": 1,
+                "failed": "runs/1",
+                "datasets": "others",
+            }.items()
+        ),
+    ],
+)
+def test_a_case_stays_broken_until_a_run_shows_that_it_was_deleted(nights, asked, state):
+    before_it = nights.add({"b": "P"})
+    nights.add({"a": "P", "b": "P"})
+    nights.add({"a": "F", "b": "P"})
+    nights.add({"b": "P"}, of=[before_it])
+    nights.add({"b": "P"}, request=asked)
+    assert nights.states() == {"a": state, "b": "passing"}
+
+
 def test_a_rewritten_case_is_neither_broken_nor_fixed_by_the_agent(nights):
     names = ["harder", "easier", "same", "later", "undone"]
     nights.add(dict(zip(names, "PFPFP", strict=True)))
@@ -95,8 +122,8 @@ def test_a_rewritten_case_is_neither_broken_nor_fixed_by_the_agent(nights):
 )
 def test_another_judge_or_user_changes_only_the_cases_that_have_one(nights, role, sign):
     for model, letter in (("one", "P"), ("two", "F")):
-        nights.add({"with": letter}, trial=sign, **{role: model})
-        nights.add({"without": letter}, **{role: model})
+        nights.add({"with": letter}, trial=sign, request={"case": ["with"]}, **{role: model})
+        nights.add({"without": letter}, request={"case": ["without"]}, **{role: model})
     assert nights.states() == {"with": "changed", "without": "broken"}
 
 
@@ -128,7 +155,7 @@ def test_candidates_are_followed_apart_and_a_case_is_in_one_list(nights):
     for low, high in ("PF", "PF", "PF"):
         nights.add({"differs": {"low": low, "high": high}})
     for low, high in ("PP", "FP", "PF"):
-        nights.add({"both": {"low": low, "high": high}})
+        nights.add({"both": {"low": low, "high": high}}, request={"case": ["both"]})
     data = written()
     assert (data["broken"], data["flaky"], data["fixed"]) == (["both"], [], [])
     assert [c["state"] for c in data["cases"]] == ["broken", "flaky", "failing", "passing"]
@@ -163,6 +190,7 @@ def _rewrite(file, **changes):
         (lambda run: (run / "run.json").write_text("[]"), "run.json is damaged"),
         (lambda run: (run / "run.json").rename(run / "trials/x"), "has no run.json"),
         (lambda run: _rewrite(run / "run.json", formatVersion=2), "the newer format 2"),
+        (lambda run: _rewrite(run / "results.json", formatVersion=3), "the newer format 3"),
         (lambda run: _rewrite(run / "run.json", suiteFingerprint="new"), "ended before its grades"),
     ],
 )

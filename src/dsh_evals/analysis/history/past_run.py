@@ -15,6 +15,8 @@ from dsh_dataset_loader.toolkit import JUDGED
 
 from ...errors import RefusalError
 from ...store import Manifest, RunFolder, Status
+from ...store.folder import RESULTS
+from ...store.records import FORMAT_VERSION
 from ...text import short_path
 from ..stats import pass_rates
 
@@ -45,10 +47,11 @@ class _Spent(Record):
 
 
 class _Results(Record):
+    format_version: int = Field(le=FORMAT_VERSION)
     exit_code: int | None = None
     suite_fingerprint: str | None = None
     trials: list[_Trial]
-    summary: dict[str, _Spent] = Field(default_factory=dict)
+    summary: dict[str, _Spent] = {}
 
 
 class Score(_Spent):
@@ -110,6 +113,15 @@ class PastRun:
         """Equal among runs that chose their cases alike."""
         return self.manifest.request.model_dump_json(include=_CHOOSING)
 
+    def covers(self, other: "PastRun") -> bool:
+        """Whether it was sure to select each case of the other that still exists."""
+        own, others = self.manifest.request, other.manifest.request
+        if own.datasets != others.datasets or own.failed or own.sample:
+            return False
+        # A case may have moved to another domain or category, but its id decides its shard.
+        filters = own.domain or own.category or own.case
+        return not filters and own.shard in (None, others.shard)
+
     @property
     def why_no_evidence(self) -> str | None:
         """Why it says nothing of how an agent does on the cases."""
@@ -160,12 +172,21 @@ class PastRun:
 
 
 def _grades(folder: RunFolder) -> _Results:
-    stored = folder.read_results(_Results)
+    stored = _skimmed(folder)
     # A resume that was killed leaves the grades of the cases as they were before.
     if stored and stored.suite_fingerprint in (None, folder.manifest.suite_fingerprint):
         return stored
     why = "is still going" if folder.is_in_use else "ended before its grades; resume or regrade it"
     raise RefusalError(f"{short_path(folder.path)} {why}")
+
+
+def _skimmed(folder: RunFolder) -> _Results | None:
+    """Several times as quick as reading the trials whole."""
+    try:
+        return _Results.model_validate_json((folder.path / RESULTS).read_bytes())
+    except (OSError, ValueError):
+        folder.grades()  # It says what is wrong with a file that is there.
+        return None
 
 
 def _was_judged(trial: _Trial) -> bool:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import get_args
 
 from ...store import CandidateInfo, Status
 from ..comparison import changed_candidate, differences
@@ -11,8 +12,7 @@ from .folders import LeftOut
 from .past_run import About, Cell, PastRun
 from .trend import CONVINCING_TRIALS, Night, State, is_old_news, trend, trials_in
 
-STATES: tuple[State, ...] = ("broken", "flaky", "fixed", "changed", "failing", "passing", "unknown")
-"""In the order that a reader wants them."""
+STATES: tuple[State, ...] = get_args(State)
 _TURNED = ("broken", "fixed", "changed")
 _AGENT_VERSIONS = ("deepseek-harness-sdk", "deepseek-harness-runtime-bin")
 
@@ -136,6 +136,25 @@ class History:
         runtime = ["the version of DSH"] if differences(old, new) else []
         return [*changed_candidate(candidates[before], candidates[after]), *runtime]
 
+    @cached_property
+    def _removed(self) -> set[str]:
+        """The cases that a later run would have taken, had they still been in its datasets."""
+        last_held = {
+            case_id: place
+            for place in self.places
+            if not self.sources[place]
+            for cells in self.runs[place].cells.values()
+            for case_id in cells
+        }
+        overtaken = {
+            place
+            for place in set(last_held.values())
+            for later in self.places
+            if later > place and not self.sources[later]
+            if self.runs[later].covers(self.runs[place])
+        }
+        return {case_id for case_id, place in last_held.items() if place in overtaken}
+
     def _version(self, place: int, cell: Cell) -> _Version:
         """All that decides a verdict and is not the agent."""
         manifest, case = self.runs[place].manifest, cell.case.fingerprint
@@ -164,6 +183,7 @@ class History:
             then = next(filter(None, ({*cells[p].statuses} - {"error"} for p in former)), None)
             if then and then != {status for status, _ in verdicts.values()}:
                 state = "changed"
+        state = "removed" if case_id in self._removed else state
         since, changes = graded_in[streak[0].run] if state in _TURNED else None, []
         if since is not None and state != "changed":
             changes = self._changes(candidates, graded_in[nights[-len(streak) - 1].run], since)

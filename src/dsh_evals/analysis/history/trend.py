@@ -5,7 +5,8 @@ from itertools import groupby
 from math import comb
 from typing import Literal, NamedTuple
 
-State = Literal["broken", "flaky", "fixed", "changed", "failing", "passing", "unknown"]
+State = Literal["broken", "flaky", "fixed", "changed", "failing", "passing", "unknown", "removed"]
+"""In the order that a reader wants them."""
 
 CONVINCING_TRIALS = 3
 """Fewer that agree may well be luck."""
