@@ -1,7 +1,8 @@
 # Gates a pull request on the agent's results. Copy it to .github/workflows/evals.yml.
 #
 # The baseline is the run of the latest push to main, kept as an artifact. Both sides repeat each
-# case five times, so that the gate can tell a broken case from an unlucky one.
+# case five times, so that the gate can tell a broken case from an unlucky one. A case with
+# `mustPass` fails the job on a single failed trial. settle.yml is a cheaper check.
 name: Evals
 
 on:
@@ -51,12 +52,14 @@ jobs:
         env:
           CANDIDATE_API_KEY: ${{ secrets.CANDIDATE_API_KEY }}
           JUDGE_API_KEY: ${{ secrets.JUDGE_API_KEY }}
+          NUMBER: ${{ github.event.number }}
         run: |
           if [ "$GITHUB_EVENT_NAME" = pull_request ]; then
-            dsh-evals e2e --repeat 5 --out runs/new --baseline runs/baseline
+            dsh-evals e2e --repeat 5 --out runs/new --baseline runs/baseline \
+              --label "pull request $NUMBER"
           else
-            # On main, failed trials are part of the record; only errors fail the job.
-            dsh-evals e2e --repeat 5 --out runs/new --min-pass-rate 0
+            # On main, failed trials are part of the record; only errors and `mustPass` fail the job.
+            dsh-evals e2e --repeat 5 --out runs/new --min-pass-rate 0 --label main
           fi
 
       - if: ${{ !cancelled() && hashFiles('runs/new/summary.md') != '' }}
