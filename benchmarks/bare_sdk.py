@@ -46,6 +46,7 @@ def main(
                 model="scripted",
                 reasoning_effort=effort,
                 profile=profile,
+                initialize_timeout_seconds=60,  # As ours. The SDK's 30 is short on a busy machine.
                 cwd=str(workspace),
                 dsh_home=str(home),
                 patches=(str(patch),),
