@@ -46,7 +46,7 @@ def test_history_tells_flaky_from_broken_over_runs_shards_and_regrades(project, 
     assert {each["passed"] + each["failed"] for each in data["cases"]} == {3}
 
 
-def test_must_pass_decides_the_exit_code_of_every_task(project, answers):
+def test_must_pass_holds_through_a_resume_and_a_diff_and_a_regrade_takes_todays(project, answers):
     project.cases(case("vital", YES, mustPass=True), case("breaks", YES))
     answers.update(vital=ModelReply("no entry", status=401), breaks="No.")
     run = project.run("e2e", *LENIENT)
@@ -59,8 +59,6 @@ def test_must_pass_decides_the_exit_code_of_every_task(project, answers):
     assert open_run(run.folder).summary["candidate"].must_pass.failed == ["vital"]
     diff = project.run("diff", "--run", run.folder, "--baseline", run.folder)
     assert (diff.code, "Gate baseline holds" in diff.stdout) == (1, True)
-    shard = project.run("e2e:compare", "--shard", "1/1", *LENIENT)
-    assert shard.code == project.run("merge", "--run", shard.folder, *LENIENT).code == 1
     with chromium() as browser, new_page(browser) as page:
         page.goto((run.folder / "report.html").as_uri())
         page.locator(".verdict", has_text="mustPass FAILS").get_by_role("link").click()
@@ -68,5 +66,11 @@ def test_must_pass_decides_the_exit_code_of_every_task(project, answers):
 
     project.cases(case("vital", YES), case("breaks", YES))
     assert project.run("regrade", "--run", run.folder, *LENIENT).code == 0
+
+
+def test_must_pass_fails_a_comparison_and_its_merge_but_no_rehearsal(project, answers):
     project.cases(case("vital", YES, mustPass=True, reference=[{"answer": "Yes."}]))
+    answers.update(vital="No.")
+    shard = project.run("e2e:compare", "--shard", "1/1", *LENIENT)
+    assert shard.code == project.run("merge", "--run", shard.folder, *LENIENT).code == 1
     assert project.run("rehearse").code == 0
