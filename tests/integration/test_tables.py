@@ -148,3 +148,11 @@ def test_plain_promptfoo_takes_a_cell_as_text_too(project, promptfoo):
     assert [row.get("error") for row in results] == [None] * (len(cells) + 1)
     assert not (project.root / "ran").exists()
     assert "from-the-" not in written
+
+
+def test_a_row_too_large_for_a_command_is_refused_before_any_trial(project):
+    write_table(project, "t.jsonl", [{"id": 1, "text": ""}, {"id": 2, "text": "x" * 200_000}])
+    project.cases(case("{{ row.id }}", check("command", run="true"), rows="../t.jsonl"))
+    outcome = project.run("e2e")
+    assert (outcome.code, project.agent.requests) == (2, [])
+    assert "t.jsonl:2: row 2: the row takes 195 KiB" in outcome.output
