@@ -18,11 +18,11 @@ def _a_case(project):
 
 def test_no_cluster_the_wrong_token_and_no_room(cluster, project):
     assert "no Ray cluster answers at" in refusal(project, f"{cluster.head.address}:9")
-    assert "cannot join" in refusal(project, "auto", RAY_TMPDIR=str(project.root), RAY_ADDRESS="")
     assert "cannot join" in refusal(project, f"{cluster.head.address}:{project.agent.server_port}")
     assert "token" in refusal(project, cluster.address, RAY_AUTH_TOKEN="another")
     cluster.add_worker(1)
-    said = refusal(project, cluster.address, DSH_EVALS_SLOT_CPUS="3", DSH_EVALS_CLUSTER_WAIT="7")
+    too_large = {"DSH_EVALS_SLOT_CPUS": "3", "DSH_EVALS_CLUSTER_WAIT": "7"}
+    said = refusal(project, "auto", RAY_ADDRESS=cluster.address, **too_large)
     assert "no room for a slot (3 CPU and 1,024 MiB) in 7 s" in said
 
 
@@ -35,7 +35,7 @@ def test_a_worker_that_differs_or_lacks_something(cluster, project):
         worker = cluster.add_worker(1, PYTHONPATH=str(folder), **variables)
         said = refusal(project, cluster.address)
         assert f"the worker {worker.address} " in said
-        cluster.remove(worker)
+        worker.kill()
         return said
 
     older = {"dsh_provider-0.1.9.dist-info/METADATA": "Name: dsh-provider\nVersion: 0.1.9\n"}

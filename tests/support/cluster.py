@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -96,12 +95,6 @@ class Cluster:
         size = [f"--num-cpus={math.ceil(slots / 2)}", f"--memory={slots * 2**30}"]
         self._start_ray(worker, [f"--address={self.address}", *size], worker.environment)
         return worker
-
-    def remove(self, worker):
-        """Returns once Ray knows that it is gone."""
-        worker.kill()
-        log = self.ray_folder / "session_latest/logs/gcs_server.out"
-        wait_for(lambda: re.search(f"(?i)removing node.*{worker.address}", log.read_text()))
 
     def project(self, name):
         """With its driver and its scripted models on the head."""

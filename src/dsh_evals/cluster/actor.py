@@ -115,4 +115,5 @@ def _ways_into_ray() -> list[Path]:
     """Its sockets and its token, with which an agent could run a task outside the jail."""
     context = ray.get_runtime_context()
     token = os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token"
-    return [Path(context.get_temp_dir(), context.get_session_name()), Path(token)]
+    session = Path(context.get_temp_dir(), context.get_session_name())
+    return [session, Path(token), Path("/var/run/secrets")]  # The last is Kubernetes' place.

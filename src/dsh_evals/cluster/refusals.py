@@ -2,7 +2,7 @@
 
 import re
 
-from dsh_provider.toolkit import has_other_credentials
+from dsh_provider.toolkit import needs_staying_keys, staying_keys
 
 from ..errors import RefusalError
 from ..text import warn
@@ -16,9 +16,9 @@ def require_portable(work: Work) -> None:
                 f"`inPlace` works in {agent.candidate.cwd} on this machine, where no worker can; "
                 "remove it, or run without --cluster"
             )
-        if has_other_credentials(agent):
+        if staying_keys(agent):
             stays = f"the credentials in {agent.home} stay here, but for DeepSeek's key"
-            if not agent.endpoint and work.lab.launch(agent).provider != "deepseek-official":
+            if needs_staying_keys(work.lab.launch(agent)):
                 names = agent.candidate.model
                 raise RefusalError(
                     f"with --cluster, {stays}; name the model with {names.base_url_env}, "

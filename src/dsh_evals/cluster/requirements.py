@@ -17,7 +17,7 @@ from dsh_provider.toolkit import Images, why_no_jail
 
 from .work import Work
 
-_PROGRAM = re.compile(r"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*([\w./+-]+)(?=\s|$)")
+_PROGRAM = re.compile(r"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*([\w./+-]+)(?=[\s;&|)]|$)")
 _MODULE = re.compile(r"""\$\{?DSH_EVALS_PYTHON\}?"?(?: +-[A-Za-ln-z]+)* +-m +(\w+)""")
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from dsh_provider.toolkit import read_dotenv, references, without_keys
+from dsh_provider.toolkit import read_dotenv, references, travelling_keys, without_keys
 
 from .work import Work
 
@@ -38,8 +38,7 @@ class Variables:
         """Those of `.env`, and those that the run names. The rest of the shell's stay here."""
         wanted = {*read_dotenv(work.project.dotenv), *_named(work)}
         wanted.update(filter(_OF_THE_AGENT.fullmatch, work.variables))
-        keys = {key for agent in work.agents for key in agent.keys}
-        keys.update(a.variables.get("DEEPSEEK_API_KEY", "").strip() for a in work.agents)
+        keys = {key for agent in work.agents for key in travelling_keys(agent)}
         keys.update([work.simulator.key] if work.simulator else [])
         allowed = without_keys(work.variables, work.lab.keys - keys, ())
         # A key that is needed may hold one that is not as a part.

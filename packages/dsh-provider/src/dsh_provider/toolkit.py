@@ -10,12 +10,14 @@ from .dsh.home import agents_settings_of, find_home, settings_of, variables_of
 from .dsh.log_replay import UNREADABLE, replay
 from .dsh.payloads import storable
 from .dsh.portable import (
-    has_other_credentials,
     home_variables,
     is_installed,
     named_by_patch,
+    needs_staying_keys,
     settings_files,
     settings_variables,
+    staying_keys,
+    travelling_keys,
 )
 from .dsh.session_logs import SessionLog, SessionLogs, credentials_beside, logs_beside, sessions_of
 from .dsh.task_servers import header_templates
@@ -94,7 +96,6 @@ __all__ = [
     "find_home",
     "git_folders",
     "had_instructions",
-    "has_other_credentials",
     "header_templates",
     "home_variables",
     "is_deepseek",
@@ -103,6 +104,7 @@ __all__ = [
     "logs_beside",
     "mask_imported",
     "named_by_patch",
+    "needs_staying_keys",
     "peeks",
     "place",
     "read_dotenv",
@@ -116,8 +118,10 @@ __all__ = [
     "settings_files",
     "settings_of",
     "settings_variables",
+    "staying_keys",
     "storable",
     "token_usage",
+    "travelling_keys",
     "try_out",
     "variables_of",
     "verdict_so_far",

@@ -5,10 +5,14 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..secrets.environment import read_dotenv, real_keys, without_keys
-from ..spec.agent import Agent
+from ..secrets.environment import read_dotenv, real_keys, secrets_in, without_keys
+from ..spec.agent import DEEPSEEK, Agent
 from .home import agents_settings_of, credentials_named, private_parts, stored_credentials
+
+if TYPE_CHECKING:  # It imports the SDK.
+    from .launch import Launch
 
 _DEEPSEEK_KEY = "DEEPSEEK_API_KEY"
 _WORD = re.compile(r"""[^\s"'`;|&<>(){}\[\],=+]+""")
@@ -40,12 +44,23 @@ def home_variables(agent: Agent) -> dict[str, str]:
     return {name: value for name, value in found.items() if not agent.variables.get(name)}
 
 
-def has_other_credentials(agent: Agent) -> bool:
-    """Whether the home stores a key for which no variable can stand in."""
+def staying_keys(agent: Agent) -> frozenset[str]:
+    """Those that only the home stores, and for which no variable can stand in."""
     if agent.home is None:
-        return False
-    deepseeks = real_keys(credentials_named(agent.home, _DEEPSEEK_KEY))
-    return bool(real_keys(stored_credentials(agent.home)) - deepseeks)
+        return frozenset()
+    written = secrets_in(agent.candidate.model.headers, agent.variables)
+    known = [*credentials_named(agent.home, _DEEPSEEK_KEY), *written, *agent.variables.values()]
+    return real_keys(stored_credentials(agent.home)) - real_keys(known)
+
+
+def travelling_keys(agent: Agent) -> frozenset[str]:
+    return (agent.keys | real_keys([agent.variables.get(_DEEPSEEK_KEY, "")])) - staying_keys(agent)
+
+
+def needs_staying_keys(launch: "Launch") -> bool:
+    """Whether the way to the model is a route of the home's, which may take any of them."""
+    agent = launch.agent
+    return not agent.endpoint and launch.provider != DEEPSEEK and bool(staying_keys(agent))
 
 
 def named_by_patch(patch: Path, bases: list[Path]) -> Iterator[Path]:

@@ -1,0 +1,173 @@
+"""What goes to a cluster's workers, and what is refused before any cluster is asked."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from dsh_evals.cluster.inventory import files_of
+from dsh_evals.cluster.mirror import mirrors_folder, open_mirror
+from dsh_evals.cluster.parcels import pack
+from dsh_evals.cluster.refusals import require_portable
+from dsh_evals.cluster.relocation import Relocation, within
+from dsh_evals.cluster.requirements import Requirements
+from dsh_evals.cluster.room import Room
+from dsh_evals.cluster.variables import Variables
+from dsh_evals.cluster.work import Work
+from dsh_evals.config.project import Project
+from dsh_evals.errors import RefusalError
+from dsh_evals.running.plan import Planner
+from dsh_evals.running.schedule import PlannedTrial
+from dsh_provider import Agent, Candidate, Lab
+from support import project as support
+from support.project import CANDIDATE_KEY, JUDGE_KEY, case, check, contains
+
+MODELS = {
+    "CANDIDATE_BASE_URL": "http://model.test/v1",
+    "CANDIDATE_API_KEY": CANDIDATE_KEY,
+    "CANDIDATE_MODEL_NAME": "model",
+    "JUDGE_BASE_URL": "http://judge.test/v1",
+    "JUDGE_API_KEY": JUDGE_KEY,
+    "JUDGE_MODEL_NAME": "judge",
+}
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.setenv("DSH_EVALS_CACHE", str(tmp_path / "cache"))
+    made = support.Project(tmp_path / "project")
+    made.write(".env", "".join(f"{name}={value}\n" for name, value in MODELS.items()))
+    made.write("datasets/_fixtures/used/a.txt", "a")
+    made.write("datasets/_fixtures/unused/b.txt", "b")
+    return made
+
+
+def work_of(made, *cases, candidate=None, **variables):
+    made.cases(*(cases or [case("a", contains("a"))]))
+    project = Project(made.root, made.root / "datasets")
+    variables = MODELS | {"HOME": str(made.root), "DSH_HOME": "/nowhere"} | variables
+    agent = Agent.resolve(Candidate.model_validate(candidate or {}), variables)
+    lab = Lab(variables, protected=project.protected(), keys=agent.keys)
+    return Work(project, lab, [agent], Planner(project, lab).cases(project.cases()))
+
+
+def sent(project, work):
+    files = (f"/{file.path}" for file in files_of(work) if file.kind != "folder")
+    return {os.path.relpath(file, project.root) for file in files}
+
+
+def test_a_case_without_scripts_brings_only_its_fixture(project):
+    work = work_of(project, case("a", contains("a"), workspace={"from": "_fixtures/used"}))
+    assert sent(project, work) == {"datasets/_fixtures/used/a.txt"}
+
+
+def test_a_script_brings_its_folder_and_the_datasets_but_no_dotenv_or_run(project):
+    project.write("grade.sh", "true")
+    project.write("runs/old/results.json", "{}")
+    work = work_of(project, case("a", check("command", run='sh "$DSH_EVALS_DATASETS/../grade.sh"')))
+    assert {"grade.sh", "datasets/_fixtures/unused/b.txt"} <= sent(project, work)
+    assert not {".env", "runs/old/results.json"} & sent(project, work)
+
+
+def test_a_mirror_is_filled_once_keeps_digests_and_goes_with_its_last_slot(project):
+    fixture = project.root / "datasets/_fixtures/used"
+    project.write(fixture / "run.sh", "true").chmod(0o755)
+    (fixture / "link").symlink_to("a.txt")
+    (fixture / "empty").mkdir()
+    work = work_of(project, case("a", contains("a"), workspace={"from": "_fixtures/used"}))
+    parcels, fetched = dict(pack(files_of(work), work.lab.keys)), []
+
+    def fetch(digest):
+        fetched.append(digest)
+        return parcels[digest]
+
+    with open_mirror("run", parcels, fetch) as root:
+        with open_mirror("run", parcels, fetch) as again:
+            assert (again, fetched) == (root, list(parcels))
+        trial = PlannedTrial(work.cases[0], "candidate", work.agents[0], 0)
+        moved = Relocation(work.agents).spec(trial.spec, root)
+        assert moved.task.workspace.source == within(root, fixture)
+        assert moved.digests == {
+            within(root, fixture): Lab({}).fixture(within(root, fixture)).digest
+        }
+        assert (within(root, fixture) / "empty").is_dir()
+        assert "permission_mode" not in moved.agent.candidate.model_fields_set
+    assert list(mirrors_folder().iterdir()) == []
+
+
+def test_a_file_or_a_case_that_holds_a_key_is_refused(project):
+    project.write("datasets/_fixtures/used/settings", f"key: {JUDGE_KEY}")
+    work = work_of(project, case("a", contains("a"), workspace={"from": "_fixtures/used"}))
+    with pytest.raises(RefusalError, match="settings holds one of your model keys"):
+        list(pack(files_of(work), work.lab.keys))
+    with pytest.raises(RefusalError, match="case a holds one of your model keys"):
+        require_portable(work_of(project, case("a", contains("a"), prompt=CANDIDATE_KEY)))
+
+
+def test_what_only_this_machine_has_is_refused(project):
+    in_place = {"cwd": str(project.root / "config"), "inPlace": True}
+    with pytest.raises(RefusalError, match="`inPlace` works in"):
+        require_portable(work_of(project, candidate=in_place))
+    for run in ("sh {}/test.sh", 'sh "{}/test.sh"', "X={} make"):
+        in_full = case("a", check("command", run=run.format(project.root)))
+        with pytest.raises(RefusalError, match=r"a command of case a names .*does not have"):
+            require_portable(work_of(project, in_full))
+    require_portable(work_of(project, case("a", check("command", run=f"ls .{project.root}"))))
+    (project.root / "datasets/_fixtures/used/link").symlink_to(project.root / "config")
+    with pytest.raises(RefusalError, match=r"link leads to .*does not have"):
+        files_of(work_of(project, case("a", contains("a"), workspace={"from": "_fixtures/used"})))
+
+
+def test_only_the_variables_that_the_run_needs_leave_the_driver(project):
+    shell = {"AWS_SECRET": "s", "NAMED": "n", "PATH": "/here", "OPENAI_API_KEY": JUDGE_KEY}
+    work = work_of(project, case("a", check("command", run="echo $NAMED $PATH")), **shell)
+    variables = Variables.of(work)
+    assert variables.keys == {CANDIDATE_KEY}
+    own = {"PATH": "/there", "RAY_AUTH_TOKEN": "t", "DSH_SYSTEM_PROMPT": "theirs"}
+    given = variables.over(own | {"OPENAI_API_KEY": JUDGE_KEY})
+    models = {name: value for name, value in MODELS.items() if name != "JUDGE_API_KEY"}
+    assert given == models | {"NAMED": "n", "PATH": "/there"}
+
+
+def test_the_judges_key_travels_if_its_model_plays_the_user(project):
+    talks = case("a", contains("a"), user={"instructions": "Ask."})
+    assert Variables.of(work_of(project, talks)).keys == {CANDIDATE_KEY, JUDGE_KEY}
+
+
+def test_a_homes_key_for_deepseek_travels_by_reference_and_any_other_stays(project, capsys):
+    key = "sk-5b1e9f3a7c2d8e604f17"
+    project.write("home/.credentials.yaml", {"refs": {"DEEPSEEK_API_KEY": key, "MORE": key[::-1]}})
+    project.write("home/.env", "SETTING=on")
+    project.write("home/AGENTS.md", "Be brief.")
+    work = work_of(project, DSH_HOME=str(project.root / "home"))
+    require_portable(work)
+    assert "stay here, but for DeepSeek's key" in capsys.readouterr().err
+    assert sent(project, work) == {"home/AGENTS.md"}
+    trial = PlannedTrial(work.cases[0], "candidate", work.agents[0], 0)
+    spec, variables = Relocation(work.agents).spec(trial.spec, project.root), Variables.of(work)
+    assert key not in spec.model_dump_json()
+    there = Agent.from_spec(spec.agent, variables.sent, variables.keys).variables
+    assert (there["DEEPSEEK_API_KEY"], there["SETTING"]) == (key, "on")
+    assert key[::-1] not in variables.keys
+
+
+def test_a_worker_needs_the_programs_and_modules_that_the_driver_has(project):
+    run = 'cd x && A=1 grep y z | sort; "$DSH_EVALS_PYTHON" -B -m pytest; ./made.sh; never-heard-of'
+    needs = Requirements.of(work_of(project, case("a", check("command", run=run))))
+    assert (set(needs.programs) - {"cd"}, set(needs.modules)) == ({"grep", "sort"}, {"pytest"})
+    assert needs.loopback is None
+    local = work_of(project, CANDIDATE_BASE_URL="http://localhost:1/v1")
+    assert Requirements.of(local).loopback == "http://localhost:1/v1"
+
+
+@pytest.mark.parametrize("written", ["many", "0", "-1", "nan", "inf"])
+def test_a_slots_size_must_be_a_positive_number(project, written):
+    assert Room.of(work_of(project, DSH_EVALS_SLOT_CPUS="1.5")).request["num_cpus"] == 2
+    with pytest.raises(RefusalError, match=f"DSH_EVALS_SLOT_CPUS is `{written}`"):
+        Room.of(work_of(project, DSH_EVALS_SLOT_CPUS=written))
+
+
+def test_a_run_without_a_cluster_does_not_import_ray():
+    code = "import sys, dsh_evals.running.pipeline, dsh_evals.cluster.opening; print(*sys.modules)"
+    assert "ray" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
