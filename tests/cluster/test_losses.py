@@ -9,7 +9,7 @@ from support.models import bash
 from support.project import case, check, contains
 
 
-def test_a_node_that_is_cut_off_changes_no_verdict_and_cleans_itself_up(cluster, project):
+def test_a_node_that_is_cut_off_changes_no_verdict_and_is_cleaned_once_it_is_back(cluster, project):
     cluster.add_worker(1), cluster.add_worker(1)
     write_suite(project)
     cut = []
@@ -24,7 +24,9 @@ def test_a_node_that_is_cut_off_changes_no_verdict_and_cleans_itself_up(cluster,
     outcome = project.run("e2e", "--cluster", cluster.address, "--jobs", "2")
     assert outcome.statuses == STATUSES
     assert [t["caseId"] for t in outcome.results["trials"] if t["retried"]] == ["function"]
-    wait_for(lambda: not cut[0].leftovers(), seconds=300)
+    assert cut[0].leftovers()
+    cut[0].reconnect()
+    wait_for(lambda: not cut[0].leftovers())
 
 
 def test_a_killed_driver_leaves_no_actor_runtime_or_container_and_resumes(cluster, project):

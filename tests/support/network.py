@@ -86,6 +86,9 @@ class Host:
     def cut_off(self):
         self._hub.ip(f"link set {self._cable} down")
 
+    def reconnect(self):
+        self._hub.ip(f"link set {self._cable} up")
+
     def kill(self):
         """Every process at once, as when the power fails."""
         if self._holder.returncode is None:
