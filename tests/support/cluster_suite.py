@@ -66,8 +66,8 @@ def write_suite(project):
     on("hidden-tests-fail", call("write", file_path="answer.txt", content="41"), "Done.")
     on("hooks", bash("cat seed.txt"), _repeat)
     on("plugin", bash('cat "$DSH_HOME/motto"'), _repeat)
-    # From the workspace up to the cache, which holds the mirrors, and over to the driver's files.
-    places = f"../../../.. {str(project.root)[:-1]}?"
+    # From the workspace up to the mirrors, and over to the driver's files.
+    places = f"../../../../mirrors {str(project.root)[:-1]}?"
     on("jailed", bash(f"grep -rls 'THE-CANAR[Y]' {places} | wc -l"), _repeat)
     on("peeks", bash(f"ls {project.root}/datasets; true"), "Done.")
     project.judge.on("is a sonnet", '{"pass": false, "score": 0, "reason": "It is not."}')
