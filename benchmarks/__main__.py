@@ -9,7 +9,7 @@ from pathlib import Path
 from dsh_evals.grading.promptfoo.install import ensure_installed
 from dsh_provider.toolkit import cache_folder
 
-from . import memory, overhead, report_page, tables, workloads
+from . import cluster, memory, overhead, report_page, tables, workloads
 
 WORKLOADS = {
     "e2e": overhead.e2e,
@@ -21,6 +21,7 @@ WORKLOADS = {
     "scale": workloads.scale,
     "fixture": workloads.fixture,
     "report": report_page.report,
+    "cluster": cluster.against_local,
     "memory": memory.memory,
 }
 ONLY_IF_NAMED = {"memory"}

@@ -52,7 +52,13 @@ class Host:
         return subprocess.check_output([*self.on_its_network, "ip", *words.split()], text=True)
 
     def start(self, *command, **options):
-        inside = [shutil.which("nsenter"), f"--target={self._first.pid}", "--net", "--mount", "--pid"]
+        inside = [
+            shutil.which("nsenter"),
+            f"--target={self._first.pid}",
+            "--net",
+            "--mount",
+            "--pid",
+        ]
         return subprocess.Popen([*inside, *map(str, command)], start_new_session=True, **options)
 
     def run(self, *command, **options):
