@@ -75,10 +75,14 @@ def test_extra_trials_are_judged_once_and_paid_for_but_in_no_rate(settled):
     assert len(settled.results["trials"]) == len(settled.rows) == 6
 
 
-def test_the_stored_run_holds_them(settled, shared_project):
+def test_the_stored_run_holds_them(settled):
     run = dsh_evals.open_run(settled.folder)
     assert (run.exit_code, run.comparisons[0].broken, run.summary["new"].cost) == (1, ["broke"], 8)
     assert Counter(run.attempt(t).answer for t in run.extra_trials) == {"right": 6, "wrong": 4}
+
+
+@pytest.mark.slow
+def test_show_prints_them(settled, shared_project):
     shown = shared_project.run("show", "--case", "unlucky", "--run", settled.folder).stdout
     assert "unlucky [new] extra 1: PASS" in shown
 
@@ -90,6 +94,7 @@ def test_progress_gives_results_and_cost_so_far(settled):
     assert "[16/16] broke [" in settled.stdout
 
 
+@pytest.mark.slow
 def test_a_dry_run_of_what_failed_is_judged_from_that_run(settled, shared_project):
     root, asked = shared_project.root, len(shared_project.agent.requests)
     files = sorted(root.rglob("*"))
