@@ -14,7 +14,7 @@ from dsh_evals.rehearsal.endpoint import text_of
 from support.cluster import open_cluster, wait_for
 from support.cluster_suite import STATUSES, write_suite
 from support.models import bash, call
-from support.project import CHECKOUT, case, check, contains
+from support.project import CHECKOUT, JUDGE_KEY, case, check, contains
 
 
 @pytest.fixture(scope="module")
@@ -162,6 +162,15 @@ def test_a_jailed_agent_finds_neither_rays_token_nor_its_sockets(cluster, projec
     )
     assert project.run("e2e", *on(cluster)).statuses == {"look": "pass"}
     assert any(path.is_socket() for path in cluster.workers[0].disk.glob("ray/*/sockets/*"))
+
+
+def test_a_key_that_stayed_on_the_driver_is_masked_if_an_agent_finds_it(cluster, project):
+    project.cases(case("a", contains("Found")))
+    project.agent.on("a", bash(f"echo {JUDGE_KEY}"), f"Found {JUDGE_KEY}")
+    outcome = project.run("e2e", *on(cluster))
+    assert outcome.statuses == {"a": "pass"}
+    stored = [file.read_bytes() for file in outcome.folder.rglob("*") if file.is_file()]
+    assert not any(JUDGE_KEY.encode() in content for content in stored)
 
 
 def test_a_row_reaches_its_command(cluster, project):

@@ -1,6 +1,7 @@
 """What goes to a cluster's workers, and what is refused before any cluster is asked."""
 
 import os
+import socket
 import subprocess
 import sys
 
@@ -70,6 +71,37 @@ def test_a_script_brings_its_folder_and_the_datasets_but_no_dotenv_or_run(projec
     assert not {".env", "runs/old/results.json"} & sent(project, work)
 
 
+@pytest.mark.parametrize(
+    "run",
+    [
+        'PYTHONPATH="$DSH_EVALS_DATASETS/../my lib:$PYTHONPATH" make',
+        'sh "$DSH_EVALS_CASE_DIR"/../my\\ lib/a.sh now',
+        "cat ${DSH_EVALS_DATASETS}/../'my lib'/*.sh",
+        'sh "$DSH_EVALS_DATASETS/../my lib/$NAME.sh"',
+        'cd "$DSH_EVALS_DATASETS" && sh "../my lib/a.sh"',
+        "sh $DSH_EVALS_DATASETS/../linked/a.sh",
+    ],
+)
+def test_a_script_outside_the_datasets_travels_however_its_path_is_written(project, run):
+    project.write("my lib/a.sh", "true")
+    project.write("other/b.sh", "true")
+    (project.root / "linked").symlink_to("my lib")
+    files = sent(project, work_of(project, case("a", check("command", run=run))))
+    assert "my lib/a.sh" in files
+    assert ("linked" in files, "other/b.sh" in files) == ("linked" in run, False)
+
+
+def test_a_script_may_read_a_table_but_no_session_of_the_home_beside_it(project):
+    project.write("datasets/_fixtures/rows.csv", "q\none\n")
+    project.write("grade.sh", "true")
+    project.write("home/sessions/a.jsonl", "{}")
+    grades = check("command", run='sh "$DSH_EVALS_DATASETS/../grade.sh"')
+    rows = case("a", grades) | {"rows": "file://_fixtures/rows.csv"}
+    files = sent(project, work_of(project, rows, DSH_HOME=str(project.root / "home")))
+    assert "datasets/_fixtures/rows.csv" in files
+    assert "home/sessions/a.jsonl" not in files
+
+
 def test_a_mirror_is_filled_once_keeps_digests_and_goes_with_its_last_slot(project):
     fixture = project.root / "datasets/_fixtures/used"
     project.write(fixture / "run.sh", "true").chmod(0o755)
@@ -130,6 +162,21 @@ def test_only_the_variables_that_the_run_needs_leave_the_driver(project):
     assert given == models | {"NAMED": "n", "PATH": "/there"}
 
 
+def test_dotenv_travels_but_for_a_machines_settings(project, capsys):
+    own = {"CONTAINER_NAME": "db", "LD_FLAG": "on", "PYTHONPATH": "lib", "DOCKER_HOST": "here"}
+    project.write(".env", "".join(f"{name}={value}\n" for name, value in own.items()))
+    assert Variables.of(work_of(project, **own)).sent.keys() & own == {"CONTAINER_NAME", "LD_FLAG"}
+    assert "each worker keeps its own PYTHONPATH" in capsys.readouterr().err
+
+
+def test_the_variables_that_a_homes_patch_names_travel(project):
+    patch = "- id: x\n  config: {tokenEnv: ONE, b: !!js process.env.TWO }  # not $THREE\n"
+    project.write("home/cordis.patch.yml", patch)
+    shell = dict.fromkeys(("ONE", "TWO", "THREE"), "set")
+    work = work_of(project, DSH_HOME=str(project.root / "home"), **shell)
+    assert Variables.of(work).sent.keys() & shell == {"ONE", "TWO"}
+
+
 def test_the_judges_key_travels_if_its_model_plays_the_user(project):
     talks = case("a", contains("a"), user={"instructions": "Ask."})
     assert Variables.of(work_of(project, talks)).keys == {CANDIDATE_KEY, JUDGE_KEY}
@@ -154,11 +201,40 @@ def test_a_homes_key_for_deepseek_travels_by_reference_and_any_other_stays(proje
 
 def test_a_worker_needs_the_programs_and_modules_that_the_driver_has(project):
     run = 'cd x && A=1 grep y z | sort; "$DSH_EVALS_PYTHON" -B -m pytest; ./made.sh; never-heard-of'
-    needs = Requirements.of(work_of(project, case("a", check("command", run=run))))
+    needs = Requirements.of(work_of(project, case("a", check("command", run=run))), {})
     assert (set(needs.programs) - {"cd"}, set(needs.modules)) == ({"grep", "sort"}, {"pytest"})
     assert needs.loopback is None
     local = work_of(project, CANDIDATE_BASE_URL="http://localhost:1/v1")
-    assert Requirements.of(local).loopback == "http://localhost:1/v1"
+    assert Requirements.of(local, {}).loopback == "http://localhost:1/v1"
+
+
+def test_a_worker_needs_the_paths_that_are_written_in_full(project):
+    data, named = project.write("../data/a.txt", "a").resolve(), project.write("b.txt", "b")
+    run = f'cat "{data}" "$HOME"/etc /no/such >/dev/null; curl http://usr/bin'
+    work = work_of(project, case("a", check("command", run=run)))
+    needs = Requirements.of(work, {"DATA": str(named), "PROMPTFOO_CONFIG_DIR": "/etc"})
+    assert needs.paths == {str(data): "case a", str(named): "the variable DATA"}
+    assert needs.unmet() is None
+    data.unlink()
+    assert needs.unmet().startswith(f"lacks {data}, which case a names")
+
+
+def test_an_mcp_server_needs_its_program_or_the_loopback_on_which_it_listens(project):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}"
+        configs = {
+            "a": {"transport": "stdio", "command": "sort"},
+            "b": {"transport": "streamable-http", "url": url},
+        }
+        rows = [
+            {"id": name, "name": "@deepseek-ai/dsh-mcp-client", "config": {"serverName": name} | c}
+            for name, c in configs.items()
+        ]
+        patch = project.write("config/patch.yml", [{"insert": rows}])
+        work = work_of(project, candidate={"patches": [str(patch)]})
+        needs = Requirements.of(work, {})
+    assert (needs.programs, needs.loopback) == ({"sort": str(patch)}, url)
+    assert Requirements.of(work, {}).loopback is None
 
 
 @pytest.mark.parametrize("written", ["many", "0", "-1", "nan", "inf"])

@@ -17,7 +17,8 @@ from ..text import say
 from .room import Room
 
 _POLL = 0.1
-_QUIET_SECONDS = 20
+_START_SECONDS = 20
+"""What an actor may take to start where there is room for it."""
 _ABORT_SECONDS = 5
 _MOST_FALSE_STARTS = 5
 
@@ -30,7 +31,7 @@ class Worker(Protocol):
     """Asked for when it is made. What waits raises `LostError`, also after `kill`."""
 
     def arrive(self) -> None:
-        """Waits until it has been given room."""
+        """Waits until it has been given room. Called again, it tells that it is still there."""
 
     def open(self) -> None: ...
 
@@ -120,16 +121,20 @@ class _Shift:
 
     def _work(self, slot: int, worker: Worker) -> None:
         while True:
-            losses = self._losses
+            losses, heard = self._losses, time.monotonic()
             if (spec := self._feed.next(slot)) is None:
                 with self._lock:
                     self._empty_at = max(self._empty_at, losses)
                 return
+            begun = False
             try:
+                if time.monotonic() - heard > _POLL:
+                    worker.arrive()  # If it died while idle, that is not the trial's doing.
+                begun = True
                 attempt = worker.run(spec)
             except LostError as lost:
                 worker.kill()  # One that is only cut off must not come back.
-                self._feed.lost(slot, str(lost))
+                self._feed.lost(slot, str(lost), begun=begun)
                 with self._lock:
                     self._losses += 1
                 return
@@ -150,18 +155,19 @@ class _Shift:
             self._waiting.difference_update(dismissed)
         for worker in dismissed:
             worker.kill()
+        if present:
+            self._last_present = now
         if self._lab.stopping.is_set():
             self._pass_on_the_stop(present, now)
         elif self._is_over:
             return
         elif present:
-            self._last_present = now
-            if waiting and now - self._began > _QUIET_SECONDS:
+            if waiting and now - self._began > _START_SECONDS:
                 some = f"{len(present)} of {len(present) + waiting} slots have room on the cluster"
                 self._say_once("some", f"{some}. The others wait for theirs ({room} each).")
-        elif now - self._last_present > room.patience + _QUIET_SECONDS:
+        elif now - self._last_present > room.patience + _START_SECONDS:
             self._give_up(0, room.refusal)
-        elif now - self._last_present > _QUIET_SECONDS:
+        elif now - self._last_present > _START_SECONDS:
             self._say_once(f"none since {self._last_present}", room.waiting)
 
     def _pass_on_the_stop(self, present: list[Worker], now: float) -> None:

@@ -6,13 +6,22 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dsh_provider import SetupError
-from dsh_provider.toolkit import Entry, Placement, is_installed, named_by_patch, settings_files
+from dsh_provider.toolkit import (
+    Entry,
+    Placement,
+    is_installed,
+    named_by_patch,
+    private_parts,
+    settings_files,
+)
 
 from ..errors import RefusalError
 from .relocation import real
 from .work import Work
 
-_FROM_A_VARIABLE = re.compile(r"""\$\{?DSH_EVALS_(CASE_DIR|DATASETS)\}?"?(/[^\s"'`;|&<>()]*)""")
+# All that may be a path: what follows one of our variables, or leads upwards after a `cd` to one.
+_RELATIVE = re.compile(r"(?:DSH_EVALS_\w+\}?/|(?<![\w./])(?=\.\./))(?=([^`;|&<>():\n]*))")
+_UP_TO_THE_SHELL = re.compile(r"[^/]*[$*?[{].*")
 
 
 def files_of(work: Work) -> list[Placement]:
@@ -31,7 +40,7 @@ def files_of(work: Work) -> list[Placement]:
 
 def _other_files(work: Work) -> Iterator[Path]:
     """What a script reads cannot be known, so it brings its folder and the datasets along."""
-    datasets = work.project.datasets
+    datasets = real(work.project.datasets)
     inputs = {path for case in work.cases for c in case.checks for path in c.inputs().paths}
     scripts = {path for path in inputs if not path.is_dir()} | set(_named_by_commands(work))
     scripts.update(path for patch in work.patches for path in named_by_patch(patch, [datasets]))
@@ -39,19 +48,33 @@ def _other_files(work: Work) -> Iterator[Path]:
     yield from work.patches
     yield from _imported_by_plugins(work)
     if scripts or work.commands or any("DSH_EVALS_" in t for t in work.patch_texts.values()):
-        yield datasets
+        yield from (datasets, *work.project.tables())
     for agent in work.agents:
-        candidate = agent.candidate
         yield from settings_files(agent)
-        yield from filter(None, (candidate.dsh_bin, candidate.process_cwd))
+        yield from filter(None, [agent.candidate.process_cwd])
+        if own := agent.candidate.dsh_bin:  # The runtime looks for its helpers beside itself.
+            yield from (own,) if is_installed(own.resolve()) else (own, own.resolve().parent)
 
 
 def _named_by_commands(work: Work) -> Iterator[Path]:
     for command, case_folder in work.commands:
-        for variable, rest in _FROM_A_VARIABLE.findall(command):
-            base = case_folder if variable == "CASE_DIR" else work.project.datasets
-            if os.path.exists(path := f"{base}{rest}"):
-                yield real(Path(path))
+        folders = {"DSH_EVALS_CASE_DIR": case_folder, "DSH_EVALS_DATASETS": work.project.datasets}
+        for base in (folder for name, folder in folders.items() if name in command):
+            for relative in _readings(command):
+                if os.path.exists(path := base / relative):
+                    yield real(path)
+                    yield from (step for step in path.parents if _is_a_link_from(base, step))
+
+
+def _readings(command: str) -> Iterator[str]:
+    """A path may end at any space. Where only the shell can complete it, its folder counts."""
+    for rest in _RELATIVE.findall(re.sub(r"""["'\\]""", "", command)):
+        for end in re.finditer(r"\s|$", rest):
+            yield _UP_TO_THE_SHELL.sub("", rest[: end.start()]).lstrip("/")
+
+
+def _is_a_link_from(base: Path, step: Path) -> bool:
+    return base in step.parents and step.is_symlink()
 
 
 def _imported_by_plugins(work: Work) -> Iterator[Path]:
@@ -71,6 +94,8 @@ class _Inventory:
         self._work = work
         self.found: dict[Path, Placement] = {}
         self._listed: set[Path] = set()
+        homes = filter(None, (agent.home for agent in work.agents))
+        self._private = [part for home in homes for part in private_parts(home)]
 
     def add(self, given: Path, *, exactly: bool = False) -> None:
         if given.is_symlink() and not exactly:
@@ -95,6 +120,8 @@ class _Inventory:
         self._put(folder, Placement("", "folder"))
         for placement in placements:
             path = folder / placement.path
+            if not exactly and any(map(path.is_relative_to, self._private)):
+                continue
             if placement.kind == "link" and not exactly:
                 self._add_link(path)
                 continue

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
 
+from dsh_provider.toolkit import Masker
+
 from ..errors import RefusalError
 from .executor import Cluster
 from .inventory import files_of
@@ -22,7 +24,8 @@ def open_cluster(address: str, slots: int, work: Work) -> Iterator[Cluster]:
     require_portable(work)
     if find_spec("ray") is None:
         raise RefusalError("--cluster needs Ray; install dsh-evals[ray], on Python 3.11 to 3.14")
-    lab, room, requirements, files = work.lab, Room.of(work), Requirements.of(work), files_of(work)
+    lab, room, variables = work.lab, Room.of(work), Variables.of(work)
+    requirements, files = Requirements.of(work, variables.sent), files_of(work)
 
     import ray
 
@@ -42,5 +45,7 @@ def open_cluster(address: str, slots: int, work: Work) -> Iterator[Cluster]:
             exam=sorted(lab.exam.paths),
             inputs=sorted(map(real, lab.hidden_inputs)),
         )
-        outfit = Outfit(room, briefing, Variables.of(work), Relocation(work.agents))
+        outfit = Outfit(
+            room, briefing, variables, Relocation(work.agents), Masker(lab.keys - variables.keys)
+        )
         yield Cluster(lab, room, partial(RemoteSlot, outfit))

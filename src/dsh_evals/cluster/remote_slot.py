@@ -8,6 +8,7 @@ import ray
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from dsh_provider import Attempt, TrialSpec
+from dsh_provider.toolkit import Masker
 
 from ..errors import RefusalError
 from .actor import Briefing, SlotActor
@@ -29,6 +30,8 @@ class Outfit:
     briefing: Briefing
     variables: Variables
     relocation: Relocation
+    unsent_keys: Masker
+    """A worker cannot mask these, and its agent may find them on a shared disk."""
 
 
 class RemoteSlot:
@@ -52,6 +55,9 @@ class RemoteSlot:
     def run(self, spec: TrialSpec) -> Attempt:
         moved = self._outfit.relocation.spec(spec, self._root)
         attempt: Attempt = self._answer(self._actor.run.remote(moved))
+        masker = self._outfit.unsent_keys
+        if masker.keys and masker.holds_key(attempt.model_dump_json().encode()):
+            return Attempt.model_validate(masker.verbatim(attempt.model_dump(mode="json")))
         return attempt
 
     def stop(self, *, abort: bool) -> None:

@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 
 from dsh_provider.toolkit import read_dotenv, references, travelling_keys, without_keys
 
+from ..text import warn
 from .work import Work
 
 # These describe a machine, so each worker has its own.
 _OF_A_MACHINE = re.compile(
-    r"PATH|HOME|USER|LOGNAME|SHELL|PWD|OLDPWD|HOSTNAME|TMPDIR|TE?MP|VIRTUAL_ENV|(XDG|LD|RAY)_\w+"
-    r"|(PYTHON|NODE_)PATH|(HTTPS?|ALL|NO)_PROXY|NODE_EXTRA_CA_CERTS|SSL_CERT_(FILE|DIR)"
-    r"|DSH_(AGENTS_)?HOME|DSH_EVALS_(CACHE|ENGINE)|CONTAINERS?_\w+|DOCKER_\w+",
+    r"PATH|HOME|USER|LOGNAME|SHELL|PWD|OLDPWD|HOSTNAME|TMPDIR|TE?MP|VIRTUAL_ENV|(XDG|RAY)_\w+"
+    r"|(PYTHON|NODE_|LD_LIBRARY_)PATH|LD_PRELOAD|(HTTPS?|ALL|NO)_PROXY|NODE_EXTRA_CA_CERTS"
+    r"|SSL_CERT_(FILE|DIR)|DSH_(AGENTS_)?HOME|DSH_EVALS_(CACHE|ENGINE)|CONTAINERS_\w+"
+    r"|(CONTAINER|DOCKER)_(HOST|CONNECTION|SSHKEY|CONTEXT|CONFIG|CERT_PATH|TLS_VERIFY)",
     re.IGNORECASE,
 )
 # These describe the agent or its models, so a worker's own must not count.
@@ -21,7 +23,9 @@ _OF_A_RUN = re.compile(r"(DSH|DEEPSEEK|CANDIDATE|JUDGE|SIMULATOR)_\w+")
 # Its address, its token and its debugger.
 _OF_RAY = re.compile(r"(\w*_)?RAY_\w+|PYTHONBREAKPOINT|SPT_NOENV")
 _OF_THE_AGENT = re.compile(r"(DSH|DEEPSEEK)_\w+")
-_READ = re.compile(r"""(?:\$\{?|process\.env(?:\.|\[["']))(\w+)""")
+_READ = re.compile(r"""(?:\$\{?|process\.env(?:\.|\[["'])|\wEnv["']?: *["']?)(\w+)""")
+# A worker's own would make a script run otherwise than it does here.
+_FINDS_CODE = ("PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,10 @@ class Variables:
     @classmethod
     def of(cls, work: Work) -> "Variables":
         """Those of `.env`, and those that the run names. The rest of the shell's stay here."""
-        wanted = {*read_dotenv(work.project.dotenv), *_named(work)}
+        dotenv = read_dotenv(work.project.dotenv)
+        for name in filter(dotenv.get, _FINDS_CODE):
+            warn(f"Warning: with --cluster, each worker keeps its own {name}, not that of .env.")
+        wanted = {*dotenv, *_named(work)}
         wanted.update(filter(_OF_THE_AGENT.fullmatch, work.variables))
         keys = {key for agent in work.agents for key in travelling_keys(agent)}
         keys.update([work.simulator.key] if work.simulator else [])

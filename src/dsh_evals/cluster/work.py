@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from dsh_provider import Agent, Lab
-from dsh_provider.toolkit import SimulatorEndpoint
+from dsh_provider.toolkit import SimulatorEndpoint, home_patches, patch_text
 
 from ..config.project import Project
 from ..running.plan import PlannedCase
@@ -30,7 +30,9 @@ class Work:
 
     @cached_property
     def patch_texts(self) -> dict[Path, str]:
-        return {p: p.read_text(encoding="utf-8-sig", errors="replace") for p in self.patches}
+        """With those of the DSH homes."""
+        of_homes = [patch for agent in self.agents for patch in home_patches(agent)]
+        return {patch: patch_text(patch) for patch in (*self.patches, *of_homes)}
 
     @cached_property
     def commands(self) -> dict[tuple[str, Path], PlannedCase]:

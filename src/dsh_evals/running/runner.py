@@ -71,11 +71,11 @@ class Runner:
         self.observer.finished(slot, trial, record)
         self.schedule.finish(trial, record)
 
-    def lost(self, slot: int, why: str) -> None:
+    def lost(self, slot: int, why: str, *, begun: bool = True) -> None:
         trial, why = self._latest[slot], self.lab.masker().text(why)
-        losses = self._losses.setdefault(trial, [])
-        losses.append(why)
-        if len(losses) == _MOST_LOSSES:
+        if begun:
+            self._losses.setdefault(trial, []).append(why)
+        if len(self._losses.get(trial, ())) == _MOST_LOSSES:
             self.finished(slot, Attempt(error=ModelError(code="WORKER_LOST", message=why)))
             return
         del self._latest[slot]  # Its warm runtime has gone too.

@@ -6,14 +6,17 @@ They are released apart from it, so these names stay, wherever their code moves.
 from .cache import cache_folder, clean_up_killed_labs
 from .cut_short import peeks, verdict_so_far
 from .dsh.files_read import FileRead, files_read, had_instructions, working_directory
-from .dsh.home import agents_settings_of, find_home, settings_of, variables_of
+from .dsh.home import agents_settings_of, find_home, private_parts, settings_of, variables_of
 from .dsh.log_replay import UNREADABLE, replay
 from .dsh.payloads import storable
 from .dsh.portable import (
+    home_patches,
     home_variables,
     is_installed,
     named_by_patch,
     needs_staying_keys,
+    patch_text,
+    server_programs,
     settings_files,
     settings_variables,
     staying_keys,
@@ -97,6 +100,7 @@ __all__ = [
     "git_folders",
     "had_instructions",
     "header_templates",
+    "home_patches",
     "home_variables",
     "is_deepseek",
     "is_installed",
@@ -105,8 +109,10 @@ __all__ = [
     "mask_imported",
     "named_by_patch",
     "needs_staying_keys",
+    "patch_text",
     "peeks",
     "place",
+    "private_parts",
     "read_dotenv",
     "read_lines",
     "real_keys",
@@ -114,6 +120,7 @@ __all__ = [
     "remove",
     "replay",
     "secrets_in",
+    "server_programs",
     "sessions_of",
     "settings_files",
     "settings_of",

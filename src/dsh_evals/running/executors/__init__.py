@@ -14,8 +14,8 @@ class Feed(Protocol):
     def finished(self, slot: int, attempt: Attempt) -> None:
         """The result of the spec that the slot was last given."""
 
-    def lost(self, slot: int, why: str) -> None:
-        """The slot's worker died with its spec, which `next` may now give to any slot."""
+    def lost(self, slot: int, why: str, *, begun: bool = True) -> None:
+        """The slot's worker died, so `next` may give its spec to any slot."""
 
     def abandoned(self, slot: int, error: Exception) -> None:
         """The slot has no result, and will ask for no more."""

@@ -60,7 +60,7 @@ def find_needs(
     files = {*patches, *_programs(agent, binary, environment), *_settings(agent)}
     datasets = [Path(name) for name in [environment.get("DSH_EVALS_DATASETS")] if name]
     for patch in patches:
-        files.update(_named(_rows_of(patch), [patch.parent, *datasets], environment))
+        files.update(_named(rows_of(patch), [patch.parent, *datasets], environment))
     files.update(_named(rows, [*filter(None, [agent.home]), *datasets], environment))
     servers = [row.get("config") for row in rows if row.get("name") == MCP_CLIENT]
     addresses = [config.get("url") for config in servers if isinstance(config, dict)]
@@ -99,7 +99,7 @@ def _links(folder: Path, skipped: Sequence[Path]) -> Iterator[Path]:
                 yield from _links(entry, skipped)
 
 
-def _rows_of(patch: Path) -> list[Row]:
+def rows_of(patch: Path) -> list[Row]:
     try:
         rows = parse_rows(patch.read_text(encoding="utf-8-sig", errors="replace"))
     except yaml.YAMLError:  # DSH has accepted it, and its parser allows more.

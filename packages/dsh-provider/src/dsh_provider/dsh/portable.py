@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING
 
 from ..secrets.environment import read_dotenv, real_keys, secrets_in, without_keys
 from ..spec.agent import DEEPSEEK, Agent
-from .home import agents_settings_of, credentials_named, private_parts, stored_credentials
+from .home import (
+    agents_settings_of,
+    credentials_named,
+    private_parts,
+    settings_of,
+    stored_credentials,
+)
+from .needs import rows_of
+from .patches import MCP_CLIENT
 
 if TYPE_CHECKING:  # It imports the SDK.
     from .launch import Launch
@@ -63,14 +71,29 @@ def needs_staying_keys(launch: "Launch") -> bool:
     return not agent.endpoint and launch.provider != DEEPSEEK and bool(staying_keys(agent))
 
 
+def home_patches(agent: Agent) -> list[Path]:
+    settings = settings_of(agent.home, agent.candidate.profile) if agent.home else []
+    return [path for path in settings if path.name == "cordis.patch.yml"]
+
+
+def patch_text(patch: Path) -> str:
+    """Less its comments."""
+    text = patch.read_text(encoding="utf-8-sig", errors="replace")
+    return re.sub(r"(?m)(^|[ \t])#.*", "", text)
+
+
 def named_by_patch(patch: Path, bases: list[Path]) -> Iterator[Path]:
     """The files and folders that it names from its own folder or from one of `bases`."""
-    text = patch.read_text(encoding="utf-8-sig", errors="replace")
-    lines = [line for line in text.splitlines() if not line.lstrip().startswith("#")]
-    for word in set(_WORD.findall("\n".join(lines))):
+    for word in set(_WORD.findall(patch_text(patch))):
         if word.strip("./") and ("/" in word or "." in word):
             paths = (base / word.lstrip("/") for base in (patch.parent, *bases))
             yield from (Path(os.path.normpath(path)) for path in paths if os.path.exists(path))
+
+
+def server_programs(patch: Path) -> list[str]:
+    """What starts each of its MCP servers, as written."""
+    configs = [row.get("config") for row in rows_of(patch) if row.get("name") == MCP_CLIENT]
+    return [str(c["command"]) for c in configs if isinstance(c, dict) and "command" in c]
 
 
 def is_installed(path: Path) -> bool:
