@@ -43,7 +43,7 @@ jobs:
           JUDGE_MODEL_NAME: ${{ vars.JUDGE_MODEL_NAME }}
           JUDGE_API_KEY: ${{ secrets.JUDGE_API_KEY }}
           NUMBER: ${{ github.event.number }}
-        # It fails on errors, on a broken case, and on a sampled case with `mustPass`.
+        # It fails on errors, on a broken case, and on a case with `mustPass`, which is sampled first.
         run: >-
           dsh-evals e2e:compare --sample 50 --settle --min-pass-rate 0
           --candidate "$RUNNER_TEMP/config/before.yaml" --candidate config/candidate.yaml

@@ -87,6 +87,15 @@ def test_every_report_says_how_it_went(status, words, in_junit, tmp_path):
     }
 
 
+def test_the_reports_say_that_a_sample_left_some_out(tmp_path):
+    made = findings_of({"vital": "pass"})
+    made.manifest.request.sample, made.manifest.request.must_pass_left_out = 1, 2
+    texts = reports(concluded(made, "vital"), tmp_path)
+    words = "The sample leaves out 2 cases with mustPass"
+    assert all(words in texts[name] for name in ("terminal", "summary.md", "report.html"))
+    assert "--sample 3 takes them all" in texts["terminal"]
+
+
 def test_a_metric_is_the_mean_of_the_graded_trials_that_have_it(tmp_path):
     made = findings_of({"a": "pass", "b": "fail", "c": "error", "d": "pass"}, ["old", "new"])
     scores = {("a", "old"): 1, ("b", "old"): 0.5, ("c", "old"): 0}

@@ -12,7 +12,7 @@ from dsh_evals.config.options import Options
 from dsh_evals.config.project import Project
 from dsh_evals.errors import RefusalError
 from dsh_evals.running.picks import Picks, sample
-from dsh_evals.running.selection import in_shard
+from dsh_evals.running.selection import in_shard, load_selected
 from dsh_evals.store import Request, RunFolder, TrialRecord
 from dsh_evals.store.extra_trials import save_grades
 from dsh_provider import Attempt
@@ -20,7 +20,11 @@ from support.findings import findings_of
 from support.project import case
 
 SIZES = {"large": 200, "small": 2, "medium": 20}
-CASES = [SimpleNamespace(id=f"{d}-{n}", domain=d) for d, size in SIZES.items() for n in range(size)]
+CASES = [
+    SimpleNamespace(id=f"{domain}-{n}", domain=domain, must_pass=False)
+    for domain, size in SIZES.items()
+    for n in range(size)
+]
 
 
 def test_a_sample_is_spread_over_domains_and_shards():
@@ -58,11 +62,39 @@ def stored(path, findings):
     return path
 
 
-def picked(root, names, **flags):
+def picked(root, names, vital=(), **flags):
     (root / "datasets").mkdir(exist_ok=True)
-    (root / "datasets/d.yaml").write_text(json.dumps([case(name) for name in names]))
+    cases = [case(name, mustPass=name in vital) for name in names]
+    (root / "datasets/d.yaml").write_text(json.dumps(cases))
     project = Project(root, root / "datasets")
     return Picks.of(project.cases(), project, Options(**flags))
+
+
+@pytest.mark.parametrize(("size", "left_out"), [(1, 2), (3, 0), (5, 0)])
+def test_a_sample_takes_the_cases_that_must_pass_first(tmp_path, size, left_out):
+    picks = picked(tmp_path, "abcdefghijklmnop", vital="ekp", sample=size)
+    assert (len(picks.cases), picks.must_pass_left_out) == (size, left_out)
+    assert len({*"ekp"} - picks.cases) == left_out
+
+
+def test_a_skipped_task_that_must_pass_is_refused_if_it_is_selected(tmp_path):
+    task = tmp_path / "datasets/_fixtures/gpu"
+    task.mkdir(parents=True)
+    (task / "task.toml").write_text("environment.gpus = 1")
+    (task / "instruction.md").write_text("Train it.")
+    (domain := tmp_path / "datasets/d").mkdir()
+
+    def selected(default, own, **flags):
+        (domain / "_defaults.yaml").write_text(json.dumps({"mustPass": default}))
+        (domain / "a.yaml").write_text(json.dumps([case("a"), {"harbor": "../_fixtures/*", **own}]))
+        cases, skipped = load_selected(Project(tmp_path, domain.parent), Options(**flags))
+        return [each.id for each in (*cases, *skipped)]
+
+    for default, own in ((True, {}), (False, {"mustPass": True})):
+        with pytest.raises(RefusalError, match=r"gpu has `mustPass`, but .* it needs a GPU"):
+            selected(default, own)
+    assert selected(True, {}, case="a") == ["a"]
+    assert selected(True, {"mustPass": False}) == ["a", "gpu"]
 
 
 def test_failed_takes_fails_errors_and_what_never_ran_in_any_candidate(tmp_path, capsys):

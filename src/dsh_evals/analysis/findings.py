@@ -10,7 +10,7 @@ from ..rehearsal.proof import Proof
 from ..store import Manifest, TrialResult
 from .comparison import Comparison, compare_candidates, sides
 from .gates import Baseline, Gate, pass_rate_gate
-from .must_pass import MustPass
+from .must_pass import MustPass, left_out_note
 from .tally import CandidateTally, tally_run
 
 
@@ -45,7 +45,7 @@ class Findings:
     ) -> "Findings":
         summary = tally_run(manifest, results, extra)
         findings = cls(manifest, list(results), summary, options.max_errors, extra=list(extra))
-        findings.notes += map(str, manifest.skipped)
+        findings.notes += [*map(str, manifest.skipped), *left_out_note(manifest.request)]
         findings.baseline = baseline.sides[0].manifest if baseline else None
         first, *others = own = sides(manifest, results)
         if not manifest.rehearsal:

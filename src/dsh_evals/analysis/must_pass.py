@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dsh_assertions.toolkit import Record
 
 from ..rehearsal.proof import REFERENCE
-from ..store import Manifest, TrialResult
+from ..store import Manifest, Request, TrialResult
+from ..text import plural
 
 
 class MustPass(Record):
@@ -35,3 +36,10 @@ class MustPass(Record):
         cases = len({key.case_id for key in trials})
         found = cls(cases=cases, failed=having("fail"), no_verdict=having("error", None))
         return found if cases else None
+
+
+def left_out_note(request: Request) -> list[str]:
+    if not (left_out := request.must_pass_left_out):
+        return []
+    cases, enough = plural(left_out, "case"), (request.sample or 0) + left_out
+    return [f"The sample leaves out {cases} with mustPass; --sample {enough} takes them all."]

@@ -21,6 +21,7 @@ class Picks:
     cases: frozenset[str] | None = None
     """None takes them all."""
     failed_traces: list[str] = field(default_factory=list)
+    must_pass_left_out: int = 0
 
     @classmethod
     def of(cls, cases: Sequence[Case], project: Project, options: Options) -> "Picks":
@@ -32,12 +33,14 @@ class Picks:
             cases = _still_there(cases, failures, project, options.failed)
         ids = sample(cases, options.sample) if options.sample else [case.id for case in cases]
         traces = [trace for case_id in ids for trace in failures.get(case_id, {}).values()]
-        return cls(frozenset(ids), traces)
+        left_out = max(sum(case.must_pass for case in cases) - len(ids), 0)
+        return cls(frozenset(ids), traces, left_out)
 
     @classmethod
     def of_run(cls, run: RunFolder) -> "Picks":
         """A resume keeps them, whatever has become of the suite and of the run that failed."""
-        return cls(run.manifest.request.picked, run.manifest.request.failed_traces)
+        request = run.manifest.request
+        return cls(request.picked, request.failed_traces, request.must_pass_left_out)
 
     def among(self, cases: Sequence[Case]) -> list[Case]:
         if picked := [case for case in cases if self.cases is None or case.id in self.cases]:
@@ -49,13 +52,14 @@ def sample(cases: Sequence[Case], size: int) -> list[str]:
     """The domains take turns, each giving its cases in an order that only their ids decide.
 
     So a case that comes or goes displaces at most one other, and a larger sample holds a smaller.
+    The cases that must pass come before all others.
     """
     by_domain = defaultdict(list)
     for case in cases:
-        by_domain[case.domain].append(case.id)
+        by_domain[not case.must_pass, case.domain].append(case.id)
     places = sorted(
-        (turn, _lot(domain), case_id)
-        for domain, ids in by_domain.items()
+        (may_fail, turn, _lot(domain), case_id)
+        for (may_fail, domain), ids in by_domain.items()
         for turn, case_id in enumerate(sorted(ids, key=_lot))
     )
     return [case_id for *_, case_id in places[:size]]

@@ -42,6 +42,10 @@ def load_selected(project: Project, options: Options) -> tuple[list[Case], list[
     ]
     if not cases:
         raise RefusalError("\n".join(["nothing selected can be run here", *map(str, skipped)]))
+    if vital := [t for t in selected if isinstance(t, SkippedTask) and t.must_pass]:
+        lines = [f"{task.id} has `mustPass`, but cannot be run: {task.reason}" for task in vital]
+        hint = "Leave each out of its `harbor` entry with `!`, or set `mustPass: false` there."
+        raise RefusalError("\n".join([*lines, hint]))
     return cases, skipped
 
 

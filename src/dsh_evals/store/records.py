@@ -58,6 +58,8 @@ class Request(Record):
     """Trials of that run for which a case was picked, to know it when it is moved or regraded."""
     picked: frozenset[str] | None = None
     """The cases that `--failed` and `--sample` left, in all shards."""
+    must_pass_left_out: int = 0
+    """How many cases with `mustPass` the sample had no room for."""
 
     @field_serializer("picked", when_used="json-unless-none")
     def _in_order(self, picked: frozenset[str]) -> list[str]:

@@ -114,6 +114,9 @@ class CaseBuilder:
         self._options, self._metadata = Options(), Metadata()
         self._assertions = [*defaults.assertions, Assertion(type=HEALTH)]
 
+    def must_pass(self, entry: CaseEntry) -> bool:
+        return self._must_pass if entry.must_pass is None else entry.must_pass
+
     def build(self, entry: CaseEntry, place: Place) -> Case:
         """Raises `ValueError` for a fault that shows only once the parts are put together."""
         metadata, options = entry.metadata or self._metadata, entry.options or self._options
@@ -155,7 +158,7 @@ class CaseBuilder:
             reference=entry.reference,
             counterexamples=entry.counterexamples,
             user=user and user.filled(variables),
-            must_pass=self._must_pass if entry.must_pass is None else entry.must_pass,
+            must_pass=self.must_pass(entry),
             place=place,
             defaults_place=self._defaults_place,
         )

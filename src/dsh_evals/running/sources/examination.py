@@ -7,6 +7,7 @@ from dsh_dataset_loader import Case, DatasetError
 from dsh_provider import Agent, load_environment
 
 from ...analysis.findings import Findings
+from ...analysis.must_pass import left_out_note
 from ...analysis.stats.sequential import MOST_PAIRS
 from ...config.candidates import read_columns, read_eval
 from ...config.judge import Judge
@@ -77,6 +78,7 @@ class Examination(Source):
                 failed=options.failed and project.portable(options.failed),
                 failed_traces=self._picks.failed_traces,
                 picked=self._picks.cases,
+                must_pass_left_out=self._picks.must_pass_left_out,
             ),
             simulator=require_simulator(self.cases, self.secrets.variables),
             judge=self.judge and self.judge.describe(self.cases),
@@ -128,7 +130,7 @@ class Examination(Source):
         done = resume.look_over(self._earlier, self._manifest) if self._earlier else resume.Done()
         earlier = earlier_runs(self.project.runs, options.resume, options.failed, options.baseline)
         found = forecast(self._manifest, self._remaining(done), options.jobs, earlier)
-        found.notes.extend(map(str, self._skipped))
+        found.notes.extend([*map(str, self._skipped), *left_out_note(self._manifest.request)])
         if self._earlier:
             kept = sum(not key.is_extra for key in done.trials)
             found.notes.append(f"The run keeps the {plural(kept, 'trial')} that it has.")

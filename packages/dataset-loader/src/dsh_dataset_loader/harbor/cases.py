@@ -55,6 +55,7 @@ class SkippedTask:
     domain: str
     category: str | None
     reason: str
+    must_pass: bool = False
 
 
 def case_of(
@@ -64,7 +65,8 @@ def case_of(
     metadata = _metadata(task, entry.metadata or Metadata())
     if needs := list(task.needs()):
         reason = f"it needs {', and '.join(needs)}"
-        return SkippedTask(str(metadata.case_id), builder.domain, metadata.category, reason)
+        case_id, must_pass = str(metadata.case_id), builder.must_pass(entry)
+        return SkippedTask(case_id, builder.domain, metadata.category, reason, must_pass)
     written = {
         "description": entry.description or task.settings.task.description or None,
         "metadata": metadata,
