@@ -39,6 +39,11 @@ SHAPES = {
     "reply beside": {"messages": [HI, ASKS, GETS], **CHOICES},
     "reply as text": {"messages": [HI, ASKS, GETS], "response": "Done."},
     "gateway": {"request": {"messages": [HI, ASKS, GETS]}, "response": {"body": CHOICES}},
+    "prefill": {"request": {"messages": [HI, says("Well,")]}, "response": [ASKS, GETS, DONE]},
+    "reply repeated": {**OPENAI, **CHOICES},
+    "calls repeated": {**OPENAI, "output": [ASKS, GETS, DONE]},
+    "expected answer beside": {**OPENAI, "response": "Refunded."},
+    "status beside": {**OPENAI, "response": {"status": 200}},
     "atif": to_atif(from_openai(OPENAI["messages"]), agent_version="1"),
 }
 
@@ -65,6 +70,19 @@ STORY = ("Hi.", [("refund", {"order": 7}, "ok")], "Done.")
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_format_tells_the_same_story(tmp_path, shape):
     assert [story(each) for each in found_in(tmp_path, jsonl(SHAPES[shape]))] == [STORY]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"response": says([USE], stop_reason="tool_use")},
+        {"choices": [{"message": ASKS, "finish_reason": "tool_calls"}]},
+        {"output": ITEMS[:1]},
+    ],
+)
+def test_the_calls_of_a_reply_count_although_the_agent_spoke_last(tmp_path, reply):
+    (found,) = found_in(tmp_path, jsonl({"messages": [HI, says("Well,")], **reply}))
+    assert [call.name for call in found.attempt.trace.calls()] == ["refund"]
 
 
 TWO = jsonl(OPENAI, OPENAI)

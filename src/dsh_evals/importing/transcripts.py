@@ -86,8 +86,9 @@ def _chat(record: dict[str, Any]) -> Trace:
         raise ValueError(f"`{key}` must be a list, not {type(messages).__name__}")
     if key == "input" or (messages and _awaits_a_reply(messages[-1])):
         messages = [*messages, *_reply(record, read={key, "request", "body", "tools"})]
-    read = from_anthropic if any(map(_is_anthropics, messages)) else from_openai
-    trace = read(messages, request.get("tools") or request.get("functions"), user_may_end=True)
+    elif messages:
+        messages = [*messages, *_further_reply(record, messages)]
+    trace = _read(messages, request.get("tools") or request.get("functions"))
     if system := request.get("system") or request.get("instructions"):
         blocks = system if isinstance(system, list) else [{"text": system}]
         text = "\n".join(str(block.get("text", "")) for block in blocks if isinstance(block, dict))
@@ -95,6 +96,30 @@ def _chat(record: dict[str, Any]) -> Trace:
     if request.get("previous_response_id") or (key == "input" and request.get("conversation")):
         trace.root.complete = False  # The server holds the earlier part.
     return trace
+
+
+def _read(messages: list[Any], tools: Any = None) -> Trace:
+    read = from_anthropic if any(map(_is_anthropics, messages)) else from_openai
+    return read(messages, tools, user_may_end=True)
+
+
+def _further_reply(record: dict[str, Any], messages: list[Any]) -> list[Any]:
+    """A request may end with the agent's words, as with a prefill. Or a log repeats the reply."""
+    reply = _reply(record, read=set(record))
+    # Beside a whole dialogue, a text may as well be the answer that was expected.
+    is_text = any(isinstance(record.get(key), str) for key in _REPLIES) and "choices" not in record
+    has_calls = any(_calls_in(reply))
+    if not reply or (is_text and not has_calls and _request(record) is record):
+        return []
+    try:
+        new = _steps(_read(reply))
+    except ValueError:
+        return reply if has_calls else []
+    return reply if new and _steps(_read(messages))[-len(new) :] != new else []
+
+
+def _steps(trace: Trace) -> list[object]:
+    return [(step.text, [(c.name, c.arguments) for c in step.calls]) for step in trace.root.steps]
 
 
 def _awaits_a_reply(last: object) -> bool:
