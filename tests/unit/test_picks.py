@@ -1,4 +1,5 @@
 import json
+import shutil
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
@@ -107,6 +108,12 @@ def test_failed_takes_fails_errors_and_what_never_ran_in_any_candidate(tmp_path,
     assert "datasets: gone." in capsys.readouterr().err
     some = picked(tmp_path, names, failed=run, sample=3).cases
     assert (len(some), some < failed) == (3, True)
+
+
+def test_failed_reads_a_run_that_was_kept_without_its_traces(tmp_path):
+    run = stored(tmp_path / "run", findings_of({"ok": "pass", "no": "fail", "unrun": None}))
+    shutil.rmtree(run / "trials")
+    assert picked(tmp_path, ["ok", "no", "unrun"], failed=run).cases == {"no", "unrun"}
 
 
 def test_failed_reads_a_run_of_the_release(tmp_path):

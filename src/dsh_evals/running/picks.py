@@ -77,7 +77,9 @@ def _failures(path: Path) -> dict[str, dict[str, str]]:
         raise RefusalError(f"{short_path(path)} is a rehearsal; give --failed a run of e2e")
     if run.is_in_use:
         raise RefusalError(f"{short_path(path)} is still running; wait for it to end")
-    results = {result.key: result for result in run.results()}
+    # Old runs may be kept without their traces, which does not undo their passes.
+    has_traces = (path / "trials").is_dir()
+    results = {each.key: each for each in (run.results() if has_traces else run.grades().values())}
     failures: dict[str, dict[str, str]] = defaultdict(dict)
     for key in run.manifest.planned():
         result = results.get(key)
