@@ -114,3 +114,9 @@ def test_rows_with_no_assertion_get_one_warning(datasets):
     (caution,) = cautions(datasets.cases(table(*rows)))
     assert "a row with no assertion passes any answer" in caution.message
     assert not cautions(datasets.cases(table({"prompt": "A", "__expected": "x"})))
+
+
+@pytest.mark.parametrize("name", ["mustPass", "Must pass", "__mustPass", "__metadata:mustPass"])
+def test_a_column_that_only_seems_to_make_a_case_must_pass_is_refused(datasets, name):
+    files = table({"prompt": "A", "__expected": "B", name: "TRUE"})
+    datasets.refuses(files, f"_fixtures/t.csv: the column `{name}` would make no case")

@@ -17,6 +17,7 @@ _EXPECTED = "__expected"
 _PLAIN = ("__description", "__prefix", "__suffix", "__metric", "__threshold", "__providerOutput")
 _METADATA = re.compile(r"__metadata:(.+?)(\[\])?")
 _CONFIG = re.compile(r"__config:(__expected([1-9]\d*)?):threshold")
+_MUST_PASS = re.compile(r"(?:__metadata:|_*)must[ _-]?pass", re.IGNORECASE)
 _NAMED = {name for name in types.PROMPTFOO_TYPES if not name.startswith("not-")}
 _NAMED -= {"assert-set", *types.COMPARING}
 _TYPED = re.compile(
@@ -53,7 +54,12 @@ def _header_problems(columns: list[str]) -> Iterator[str]:
     for name in columns:
         if name.startswith(_EXPECTED) or name in _PLAIN:
             continue
-        if name.startswith("__config") and not _CONFIG.fullmatch(name):
+        if _MUST_PASS.fullmatch(name):
+            yield (
+                f"the column `{name}` would make no case one that must pass; rename it, and give "
+                "those rows a domain whose _defaults.yaml has `mustPass: true`"
+            )
+        elif name.startswith("__config") and not _CONFIG.fullmatch(name):
             yield f"promptfoo has no column `{name}`; write `__config:__expected1:threshold`"
         elif name.startswith("__metadata") and not _METADATA.fullmatch(name):
             yield f"the column `{name}` needs a key; write it as `__metadata:category`"
