@@ -43,7 +43,7 @@ def echoing_entry(project, table, cells, *assertions):
         project.agent.on(f"{name} {cell}", cell)
     return case(
         "{{ row.id }}",
-        {"type": "equals", "value": "{{ row.cell }}"},
+        {"type": "equals", "value": "{{ row.cell }}", "metric": "{{ row.cell }}"},
         {"type": "regex", "value": "^{{ row.cell }}$"},
         {"type": "javascript", "value": "output === context.vars.row.cell"},
         check("files", equals={"cell.txt": "{{ row.cell }}"}),

@@ -148,7 +148,8 @@ def _metrics(outcomes: Sequence[Outcome | OutcomeSet]) -> dict[str, float]:
         name: sum(score * weight for score, weight in pairs) / sum(weight for _, weight in pairs)
         for name, pairs in scores.items()
     }
+    # A name from a table's cell may be of a subclass, which `intern` refuses.
     return {
-        sys.intern(name): int(value) if float(value).is_integer() else value
+        sys.intern(str(name)): int(value) if float(value).is_integer() else value
         for name, value in (means | rules).items()
     }
