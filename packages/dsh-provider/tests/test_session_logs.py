@@ -238,3 +238,9 @@ def test_utf_16_is_named(tmp_path):
     (file := tmp_path / "f").write_text("{}", encoding="utf-16")
     with pytest.raises(UnreadableError, match="save it as UTF-8"):
         list(read_lines(file))
+
+
+def test_a_key_in_a_homes_dotenv_is_known_by_its_look_where_its_name_leaves_doubt(tmp_path):
+    lines = ["SEARCH_KEY=9f8a7b6c5d4e3f2a1b", "SORT_KEY=created_at_descending", "SSH_KEY=/keys/1"]
+    (tmp_path / ".env").write_text("\n".join([*lines, "SHOP_TOKEN=abcdef"]))
+    assert credentials_beside([], tmp_path) == ["9f8a7b6c5d4e3f2a1b", "abcdef"]

@@ -1,6 +1,7 @@
 """The user's DSH home and `~/.agents`, which are read and never written."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterable, Mapping
 from itertools import islice
@@ -19,6 +20,9 @@ _HISTORY = ("sessions", "storages", "attachments", "spill")
 _SETTINGS = ("cordis.patch.yml", "settings.yaml", "AGENTS.md", "skills")
 
 _AGENTS_SETTINGS = ("AGENTS.md", "skills")
+
+# Under a name such as `SEARCH_KEY`, this tells a secret from the value of a `SORT_KEY`.
+_RANDOM = re.compile(r"(?=.*\d)[A-Za-z0-9][\w+/=.:-]{15,}", re.ASCII)
 
 _MOST_COPIED_FILES = 1000
 _MOST_COPIED_BYTES = 32 * 2**20
@@ -64,7 +68,11 @@ def copy_agents_settings(variables: Mapping[str, str], copy: Path) -> None:
 
 def stored_credentials(home: Path) -> list[str]:
     dotenv = read_dotenv(home / ".env")
-    in_dotenv = [value for name, value in dotenv.items() if is_secret_name(name)]
+    in_dotenv = [
+        value
+        for name, value in dotenv.items()
+        if is_secret_name(name) or (name.upper().endswith("KEY") and _RANDOM.fullmatch(value))
+    ]
     return [*_secrets(_read_credentials(home), False), *in_dotenv]
 
 
