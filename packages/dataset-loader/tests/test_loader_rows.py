@@ -4,7 +4,9 @@ import json
 import re
 
 import pytest
+from pydantic import BaseModel
 
+from dsh_dataset_loader import DatasetError, load_datasets
 from dsh_dataset_loader.promptfoo import generate_tests, literal
 from dsh_dataset_loader.tables import rows as rows_module
 from dsh_dataset_loader.toolkit import fill, native_assertion, script_path, unloaded_tables
@@ -106,10 +108,39 @@ def test_load_gives_a_cell_as_data(datasets):
     assert case.assertions[1].config == {"required": ["read", "edit"]}
 
 
-@pytest.mark.parametrize("cell", [["a", "1,5"], "a\n1,5", 'a, "1,5"'])
+@pytest.mark.parametrize(
+    "cell", [["a", "1,5"], "a\n1,5", 'a, "1,5"', '["a", "1,5"]', "['a', '1,5']", '[\n"a",\n"1,5"]']
+)
 def test_a_cell_may_hold_the_list_of_an_assertion(datasets, cell):
     case = datasets.case(asserting([{"a": cell}], "contains-all", "{{ row.a }}"))
     assert case.assertions[1].value == ["a", "1,5"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "items"),
+    [("[1, 2.50]", ["1", "2.50"]), ("[1]", ["[1]"]), ("[a], [b]", ["[a]", "[b]"])],
+)
+def test_brackets_are_text_unless_they_hold_a_list(datasets, cell, items):
+    case = datasets.case(asserting([{"a": cell}], "not-contains-any", "{{ row.a }}"))
+    assert case.assertions[1].value == items
+
+
+@pytest.mark.parametrize("cell", [["bash", "write"], '["bash", "write"]', "['bash' 'write']"])
+def test_a_cell_may_hold_several_tools_or_globs(datasets, cell):
+    for kind, rule in (("executionHealth", "allowToolErrors"), ("files", "absent")):
+        case = datasets.case(asserting([{"a": cell}], kind, config={rule: "{{ row.a }}"}))
+        assert case.assertions[-1].config == {rule: ["bash", "write"]}
+
+
+def test_a_column_that_is_named_as_in_promptfoos_tables_is_refused(datasets):
+    rows, message = [{"a": "1"}], "d.yaml:1 write {{ row.a }} for the column"
+    datasets.refuses(entry(rows, vars={"prompt": "{{ a }}"}), message)
+    datasets.refuses(asserting(rows, "not-contains", "{{a}}"), message)
+    for variables, prompt in (
+        ({"prompt": "{{ a }}", "a": "{{ row.a }}"}, "1"),
+        ({"prompt": "Render {{ a }} with {{ row.a }}"}, "Render {{ a }} with 1"),
+    ):
+        assert datasets.case(entry(rows, vars=variables)).prompt == prompt
 
 
 def test_a_cell_within_a_list_is_one_item(datasets):
@@ -155,6 +186,7 @@ def test_a_cell_never_chooses_a_file(datasets):
     datasets.refuses(entry([{"a": "x"}], workspace={"from": A}), "d.yaml:1 cannot choose")
 
 
+BAN = {"type": "toolBehavior", "config": {"forbidden": [A]}}
 BAD_CELLS = {
     "leaves the workspace": ("../x", {"workspace": {"files": {f"src/{A}": ""}}}),
     "become the same": ("x", {"workspace": {"files": {A: "", "x": ""}}}),
@@ -166,6 +198,9 @@ BAD_CELLS = {
     "`value` of not-contains is empty": ("", {"assert": [{"type": "not-contains", "value": A}]}),
     "`value` of contains-all is empty": (",", {"assert": [{"type": "contains-all", "value": A}]}),
     "not a valid regular": ("{{(", {"assert": [{"type": "regex", "value": A}]}),
+    "match too much": ("", {"assert": [{"type": "regex", "value": rf"\b{A}\b"}]}),
+    "no tool is named 'a, b'": ("a, b", {"assert": [BAN]}),
+    "no tool is named 'a '": ("a ", {"assert": [BAN]}),
     "must be a count": ("many", {"assert": [{"type": "word-count", "value": A}]}),
     "takes JSON": ("many", {"vars": {"prompt": "Go.", "n": "{{ row.a | load }}"}}),
     "the prompt is empty": (" ", {"vars": {"prompt": A}}),
@@ -178,6 +213,15 @@ BAD_CELLS = {
 def test_a_cell_that_does_not_fit_is_refused_with_its_row(datasets, message):
     cell, keys = BAD_CELLS[message]
     datasets.refuses(entry([{"a": "2"}, {"a": cell}], **keys), f"t.jsonl:2 {message}")
+
+
+def test_a_list_cannot_be_the_key_of_a_rule(datasets):
+    class Counts(BaseModel):
+        maximumCalls: dict[str, int]
+
+    files = asserting([{"a": ["x"]}], "toolBehavior", config={"maximumCalls": {A: 1}})
+    with pytest.raises(DatasetError, match=r"row 1: .* a key takes one text"):
+        load_datasets(datasets.write(files), {"toolBehavior": Counts})
 
 
 def test_a_whole_cell_may_be_the_command_of_a_reference(datasets):

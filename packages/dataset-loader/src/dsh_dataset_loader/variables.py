@@ -37,6 +37,10 @@ def fill(value: Any, variables: Mapping[str, Any]) -> Any:
     return _PLACEHOLDER.sub(replacement, value)
 
 
+def names_in(text: str) -> list[str]:
+    return _PLACEHOLDER.findall(text)
+
+
 def is_placeholder(value: Any) -> bool:
     return isinstance(value, str) and bool(_PLACEHOLDER.fullmatch(value))
 

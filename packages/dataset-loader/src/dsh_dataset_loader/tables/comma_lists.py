@@ -1,8 +1,15 @@
 """Several texts in one cell, as promptfoo's `contains-all` and its like take them."""
 
+import ast
+import json
 import re
+from contextlib import suppress
 
 _ITEM = re.compile(r'"((?:\\.|""|[^"\\])*)"\s*(?=,|\Z)|([^,\s][^,]*)', re.DOTALL)
+_QUOTED = re.compile(r"""'(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*\"""")
+_TEXTS = re.compile(rf"\[\s*(?:(?:{_QUOTED.pattern})[\s,]*)+\]")
+# `[1]` stays a text, since it may well be a footnote.
+_NUMBERS = re.compile(r"\[\s*-?[\d.]+(?:\s*,\s*-?[\d.]+)+\s*\]")
 
 
 def comma_separated(text: str) -> list[str]:
@@ -14,3 +21,16 @@ def comma_separated(text: str) -> list[str]:
             raise ValueError(f"the quotes of the item {plain[:60]} do not enclose it; {hint}")
         items.append(plain.strip() or re.sub(r'\\(["\\])|"(")', r"\1\2", quoted))
     return items
+
+
+def bracketed(cell: str) -> list[str]:
+    """The items of a list that JSON, pandas or numpy has written into a cell; else none."""
+    text = cell.strip()
+    if _NUMBERS.fullmatch(text):
+        return comma_separated(text[1:-1])
+    with suppress(ValueError, SyntaxError):
+        quoted = _QUOTED.findall(text) if _TEXTS.fullmatch(text) else []
+        items = [json.loads(each) if each[0] == '"' else ast.literal_eval(each) for each in quoted]
+        "".join(items).encode()  # An escape may name half a character.
+        return items
+    return []

@@ -15,7 +15,7 @@ from ..fields import inside_workspace
 from ..reference import compilable
 from ..scalars import as_typed
 from ..workspace import image_name
-from .comma_lists import comma_separated
+from .comma_lists import bracketed, comma_separated
 from .template import Cells, Template
 
 Filler = Callable[[Cells], Any]
@@ -68,6 +68,12 @@ def _without_wildcards(cell: str) -> str:
     return cell
 
 
+def _escaped(cell: str) -> str:
+    if not cell:
+        raise ValueError("an empty cell would let the pattern around it match too much; fill it")
+    return re.escape(cell)
+
+
 def _words_only(cell: str) -> str:
     if not _WORDS_ONLY.fullmatch(cell):
         hint = "have the `write` tool put it into a file"
@@ -89,7 +95,7 @@ def _not_empty(pattern: str) -> str:
     return compilable(pattern)
 
 
-in_regex = _within(re.escape)
+in_regex = _within(_escaped)
 in_python_regex = _checked(in_regex, _not_empty)
 _one_glob = _within(_without_wildcards)
 in_seen_glob = _checked(_one_glob, lambda glob: inside_workspace(glob.rstrip("/") or glob) and glob)
@@ -103,7 +109,28 @@ def in_glob(template: Template) -> Filler:
     fill = _one_glob(template)
     if not (whole := template.whole):
         return fill
-    return lambda cells: whole.data(cells) if isinstance(whole.cell(cells), list) else fill(cells)
+
+    def one_or_several(cells: Cells) -> Any:
+        if isinstance(whole.cell(cells), list):
+            return whole.data(cells)
+        return [TextWithCells.of(["", i]) for i in bracketed(whole.text(cells))] or fill(cells)
+
+    return one_or_several
+
+
+def in_tool_name(template: Template) -> Filler:
+    """A ban on a name that no tool can have would always hold."""
+    fill = in_glob(template)
+
+    def checked(cells: Cells) -> Any:
+        names = fill(cells)
+        for name in names if isinstance(names, list) else [names]:
+            if isinstance(name, str) and (name != name.strip() or re.search(r"[,;\n]", name)):
+                hint = 'write one name with no space around it, or a list as ["a", "b"]'
+                raise ValueError(f"no tool is named {name[:60]!r}; {hint}")
+        return names
+
+    return checked
 
 
 def in_variable(template: Template) -> Filler:
@@ -118,7 +145,9 @@ def as_items(template: Template) -> Filler:
 
     def fill(cells: Cells) -> list[Any]:
         items = whole.data(cells) if whole.loads else whole.cell(cells)
-        if not isinstance(items, list) and isinstance(items := lines_of(whole.text(cells)), str):
+        if not isinstance(items, list):
+            items = bracketed(text := whole.text(cells)) or lines_of(text)
+        if isinstance(items, str):
             items = comma_separated(items)
         return [TextWithCells.of(["", i]) if isinstance(i, str) else as_typed(i) for i in items]
 

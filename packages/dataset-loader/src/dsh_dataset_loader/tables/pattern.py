@@ -90,7 +90,7 @@ class Pattern:
 
         def filled(cells: Cells) -> dict[str, Any]:
             result = {
-                fill_key(cells) if fill_key else key: fill(cells) if fill else value
+                _as_key(fill_key(cells), keys) if fill_key else key: fill(cells) if fill else value
                 for key, fill_key, value, fill in entries
             }
             if len(result) < len(entries):
@@ -122,6 +122,12 @@ class Pattern:
             return value
 
         return filled
+
+
+def _as_key(filled: object, keys: Sequence[Key]) -> str:
+    if not isinstance(filled, str):
+        raise ValueError(f"{_named(keys)}a key takes one text, and not a list or a mapping")
+    return filled
 
 
 def _named(keys: Sequence[Key]) -> str:

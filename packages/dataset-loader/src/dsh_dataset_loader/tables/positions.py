@@ -111,7 +111,7 @@ def _in_rules(kind: str, path: Sequence[Any]) -> Position:
         case ["files", rule, *_] if rule in _GLOBS:
             return fillers.in_glob
         case ["toolBehavior" | "executionHealth", rule, *_] if rule in _TOOL_NAMES:
-            return fillers.in_glob
+            return fillers.in_tool_name
         case ["toolBehavior", _, _, "name" | "<key>"]:
-            return fillers.in_glob
+            return fillers.in_tool_name
     return fillers.as_text if path[-1] == KEY else fillers.as_data

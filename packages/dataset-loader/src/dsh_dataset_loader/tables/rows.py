@@ -18,6 +18,7 @@ from ..functions import CHECK
 from ..ids import derived_id
 from ..review import clashing_files
 from ..value_shapes import shape_problem
+from ..variables import names_in
 from .pattern import WHOLE_ROW, Pattern
 from .reading import locate_table, read_table
 from .row_ids import RowIds
@@ -60,8 +61,18 @@ class RowCases:
         except PartsError as error:
             raise DatasetError(self._place(k).fault(why) for k, why in error.problems) from None
         self.rows = read_table(entry.rows, self._pattern.columns)
+        self._refuse_bare_columns()
         words = CELL.sub(" ", entry.description or "")
         self._ids = RowIds(derived_id(builder.domain, place.document.file, words))
+
+    def _refuse_bare_columns(self) -> None:
+        """In promptfoo's tables a column is a var. Here `{{ name }}` would stay as it is typed."""
+        case, unused = self._case, self.rows[0].cells.keys() - self._pattern.columns
+        values = (str(leaf.value) for leaf in case.leaves())
+        for name in names_in(" ".join([case.prompt, *case.follow_ups, *values])):
+            if name in unused and name != "row":
+                hint = f"write {{{{ row.{name} }}}} for the column, or rename that"
+                raise ValueError(f"{{{{ {name} }}}} is no var, and would stay as it is; {hint}")
 
     def case_for(self, row: Row) -> Case:
         """Raises `ValueError` for a fault of the row."""
