@@ -63,7 +63,8 @@ def test_when_the_terminal_closes_the_finished_trials_are_graded(project):
 
     def start(*arguments):
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), device)
-        command = ["setsid", "--ctty", PROGRAM, *arguments]
+        # Under nohup, the run would rightly go on.
+        command = ["env", "--default-signal=HUP", "setsid", "--ctty", PROGRAM, *arguments]
         return subprocess.Popen(command, cwd=project.root, env=project.environment, **streams)
 
     def drain():
