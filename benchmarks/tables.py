@@ -3,12 +3,12 @@
 import csv
 import json
 import os
-import resource
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
 from dsh_evals.config.options import Options
 from dsh_evals.config.project import Project
@@ -33,7 +33,8 @@ STEPS = (
 
 
 def tables(folder: Path) -> Iterator[Figure]:
-    large, small = (_measured(folder / str(size), size) for size in SIZES)
+    rounds = [[_measured(folder / f"{size}-{n}", size) for size in SIZES] for n in range(3)]
+    large, small = (map(median, zip(*side, strict=True)) for side in zip(*rounds, strict=True))
     for (name, unit), ours, reference in zip(STEPS, large, small, strict=True):
         yield Figure(name, ours, reference, unit, 12)
 
@@ -54,7 +55,9 @@ def _load_and_plan(root: Path) -> list[float]:
     """In a process of its own, whose peak memory is then that of this work."""
 
     def peak() -> float:
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        # `ru_maxrss` would start from the size of the parent.
+        status = Path("/proc/self/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
     project = Project.find(root)
     before, start = peak(), time.process_time()

@@ -75,6 +75,8 @@ def test_all_wheels_give_the_tasks_to_a_teams_own_tasks_file(sh, install, wheels
     (tmp_path / ".env.example").write_text("mine")
     said = sh("for task in --list init domains; do .venv/bin/invoke $task; done", tmp_path)
     assert re.search(r"e2e:compare .*\bseed\b", said, re.DOTALL)
+    found = {path.name for path in tmp_path.glob(".venv/lib/*/site-packages/*")}
+    assert found & {"dsh_evals", "ray"} == {"dsh_evals"}
     assert said.endswith("Dataset domains:\n- helloworld (3 YAML files)\n- smoke (1 YAML file)\n")
     assert (tmp_path / ".env.example").read_text() == "mine"
     assert (tmp_path / "schemas/cases.json").read_bytes() == (
