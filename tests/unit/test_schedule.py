@@ -1,4 +1,4 @@
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -51,12 +51,26 @@ def test_the_work_for_a_trial_does_not_grow_with_trials_or_slots():
     trials = [Trial(number) for number in range(10_000)]
     schedule = Schedule(trials, 1000)
     assert list(iter(lambda: schedule.take("cold"), None)) == trials
-    assert max(trial.looks for trial in trials) <= 2
+    assert max(trial.looks for trial in trials) <= 3
 
 
 def test_a_warm_slot_looks_ahead_but_only_a_little():
     schedule = Schedule([Trial(n, agent) for n, agent in enumerate("abbaabba")], 2)
     assert [schedule.take("a").key for _ in range(8)] == [0, 3, 4, 1, 2, 7, 5, 6]
+
+
+@pytest.mark.parametrize(("seconds", "agent"), [(0.2, "a"), (60, "b")])
+def test_only_quick_trials_are_worth_a_wait_for_a_slot_that_is_starting(seconds, agent):
+    record = SimpleNamespace(cost=1, attempt=Attempt(seconds=seconds))
+    schedule = Schedule([Trial(n, agent) for n, agent in enumerate("abbbbaab")], 2)
+    quick, starting = schedule.take(None), schedule.take(None)
+    schedule.finish(quick, record)
+    with ThreadPoolExecutor(1) as pool:
+        taken = pool.submit(schedule.take, "a")
+        wait([taken], 0.3 if agent == "a" else None)
+        schedule.finish(starting, record)
+        schedule.take("b")
+        assert taken.result().agent == agent
 
 
 def test_serial_trials_keep_their_place_in_the_order():

@@ -1,10 +1,12 @@
 """Hands out trials to slots, and decides when to hand out no more."""
 
 import threading
-from collections import OrderedDict, defaultdict, deque
+import time
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 from dsh_provider import Agent, TrialSpec, sandbox_for
 
@@ -14,6 +16,9 @@ from .plan import PlannedCase
 _FIRST_FEW = 3
 _LAST_ROUNDS = 4
 _FRONT = -1
+_CLOSE = 32
+# A trial this quick costs less than the start of a runtime, so a slot would rather wait for one.
+_QUICK_SECONDS, _WAIT_SECONDS, _POLL = 1, 8, 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +95,13 @@ class _Lane:
         self._near.move_to_end(trial, last=False)
         self._near_by_runtime[trial.runtime].appendleft(trial)
 
+    def stands_before(self, warm: Hashable) -> Hashable:
+        """The first trial's runtime, if one for `warm` is just out of reach. Otherwise None."""
+        if self.first_position == _FRONT or self._near_by_runtime.get(warm):
+            return None
+        is_close = any(trial.runtime == warm for trial, _ in islice(self._far, _CLOSE))
+        return next(iter(self._near)).runtime if is_close else None
+
     def take(self, warm: Hashable) -> PlannedTrial:
         suited = self.first_position != _FRONT and self._near_by_runtime.get(warm)
         trial = (suited or self._near_by_runtime[next(iter(self._near)).runtime]).popleft()
@@ -134,6 +146,8 @@ class Schedule:
         self._empty_lanes()
         self._busy = 0
         self._serial_running = False
+        self._warm_slots: Counter[Hashable] = Counter()
+        self._is_quick = False
         self._changed = threading.Condition()
         self._max_cost, self._spent = max_cost, spent
         self._first_errors: dict[PlannedTrial, Hashable] = {}
@@ -146,11 +160,18 @@ class Schedule:
 
     def take(self, warm: Hashable) -> PlannedTrial | None:
         """The next trial for a slot whose runtime is `warm`, or None when there are no more."""
+        deadline = time.monotonic() + _WAIT_SECONDS
         with self._changed:
             while self._parallel or self._serial or self._sequel:
                 free = [self._parallel] if self._serial_running else [self._parallel, self._serial]
                 if lanes := [lane for lane in free if lane]:
-                    trial = min(lanes, key=lambda lane: lane.first_position).take(warm)
+                    lane = min(lanes, key=lambda lane: lane.first_position)
+                    if self._is_worth_a_wait(lane, warm) and time.monotonic() < deadline:
+                        self._changed.wait(_POLL)
+                        continue
+                    trial = lane.take(warm)
+                    self._warm_slots[warm] -= 1
+                    self._warm_slots[trial.runtime] += 1
                     self._serial_running |= trial.serial
                     self._busy += 1
                     self._changed.notify()  # One slot wakes the next, since there may be thousands.
@@ -162,10 +183,17 @@ class Schedule:
             self._changed.notify_all()
         return None
 
+    def _is_worth_a_wait(self, lane: _Lane, warm: Hashable) -> bool:
+        """While one slot starts a runtime, the others would otherwise all replace theirs too."""
+        if not self._is_quick or lane is self._serial or not (first := lane.stands_before(warm)):
+            return False
+        return self._warm_slots[first] >= max(self._warm_slots[warm] - 1, 1)
+
     def finish(self, trial: PlannedTrial, record: TrialRecord) -> None:
         with self._changed:
             self._busy -= 1
             self._serial_running &= not trial.serial
+            self._is_quick = 0 < (record.attempt.seconds or 0) < _QUICK_SECONDS
             self._spent += record.cost or 0
             if self._max_cost and record.cost is None and record.attempt.answer:
                 self.stop("the endpoint reports no token counts, so --max-cost cannot be kept")
@@ -178,6 +206,7 @@ class Schedule:
         with self._changed:
             self._busy -= 1
             self._serial_running &= not trial.serial
+            self._warm_slots[trial.runtime] -= 1
             self._lane_of(trial).put_first(trial)
             self._stay_closed()
             self._changed.notify()
