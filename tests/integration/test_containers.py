@@ -273,6 +273,9 @@ def test_deepseeks_own_route_gets_its_key_on_the_way_too(bench):
 
 
 @slow
-def test_too_little_memory_for_the_runtime_is_not_the_agents_fail(bench):
+def test_too_little_memory_for_the_runtime_is_not_the_agents_fail(bench, monkeypatch, tmp_path):
+    (here := tmp_path / "here").mkdir()
+    monkeypatch.chdir(here)
     attempt = bench.run(bash("true"), "Ok.", workspace=APP | {"memoryMb": 48})
+    assert list(here.iterdir()) == []
     assert (attempt.error.code, broken_guards(attempt)) == ("MEMORY", {})

@@ -89,6 +89,7 @@ class Control:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             bufsize=0,
+            cwd=self._given.parent,
             start_new_session=True,
         )
 

@@ -56,13 +56,14 @@ class Engine:
             remedy = f"start it, or choose another with {_VARIABLE}"
             raise SetupError(f"the container engine does not work; {remedy}. {error}") from error
 
-    def run(self, *arguments: str) -> str:
+    def run(self, *arguments: str, cwd: Path | None = None) -> str:
         """What the command prints. Raises `TrialError`, in the engine's own words, if it fails."""
         try:
             done = subprocess.run(
                 [self.program, *arguments],
                 # podman would hand these on to a new container.
                 env={k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")},
+                cwd=cwd,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 encoding="utf-8",

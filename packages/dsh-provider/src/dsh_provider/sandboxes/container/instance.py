@@ -70,7 +70,8 @@ class Instance:
             options += ["--env-file", str(self.folder / "env")]
         shell = [image.id, "/bin/sh"]
         first = shell if workspace.keep_entrypoint else ["--entrypoint", "/bin/sh", image.id]
-        self.engine.run("run", *options, *first, "-c", _WAIT)
+        # When memory runs out, podman leaves a file where `run` and each `exec` were called.
+        self.engine.run("run", *options, *first, "-c", _WAIT, cwd=self.folder)
 
     def remove(self) -> None:
         self.control.finish()  # podman would wait five seconds for it.
@@ -110,6 +111,7 @@ class Instance:
         client = subprocess.Popen(
             [self.engine.program, "exec", *options, self.name, *inside],
             env={**os.environ, OWNER: f"{self._site.owner}{role}/"},
+            cwd=self.folder,
             start_new_session=True,
             **streams,
         )
