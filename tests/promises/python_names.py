@@ -7,6 +7,7 @@ import pkgutil
 import re
 from enum import Enum
 from importlib import import_module
+from types import GenericAlias
 
 from pydantic import BaseModel
 
@@ -56,7 +57,8 @@ def facts_of(names):
 def describe(value, public_classes):
     if inspect.ismodule(value):
         return {"": "module"} | {f" exports {n}": True for n in getattr(value, "__all__", [])}
-    if inspect.isclass(value):
+    # Python 3.10 takes an alias such as `tuple[int]` for a class.
+    if inspect.isclass(value) and type(value) is not GenericAlias:
         return {"": "class"} | _class_facts(value, public_classes)
     if inspect.isroutine(value):
         return {"": "function", "()": _signature(value)}
