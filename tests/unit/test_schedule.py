@@ -51,7 +51,7 @@ def test_the_work_for_a_trial_does_not_grow_with_trials_or_slots():
     trials = [Trial(number) for number in range(10_000)]
     schedule = Schedule(trials, 1000)
     assert list(iter(lambda: schedule.take("cold"), None)) == trials
-    assert max(trial.looks for trial in trials) <= 3
+    assert max(trial.looks for trial in trials) <= 2
 
 
 def test_a_warm_slot_looks_ahead_but_only_a_little():

@@ -95,16 +95,17 @@ class _Lane:
         self._near.move_to_end(trial, last=False)
         self._near_by_runtime[trial.runtime].appendleft(trial)
 
-    def stands_before(self, warm: Hashable) -> Hashable:
-        """The first trial's runtime, if one for `warm` is just out of reach. Otherwise None."""
-        if self.first_position == _FRONT or self._near_by_runtime.get(warm):
-            return None
-        is_close = any(trial.runtime == warm for trial, _ in islice(self._far, _CLOSE))
-        return next(iter(self._near)).runtime if is_close else None
-
-    def take(self, warm: Hashable) -> PlannedTrial:
+    def runtime_for(self, warm: Hashable) -> Hashable:
+        """`warm` if a trial for it may go next, and otherwise the first trial's."""
         suited = self.first_position != _FRONT and self._near_by_runtime.get(warm)
-        trial = (suited or self._near_by_runtime[next(iter(self._near)).runtime]).popleft()
+        return warm if suited else next(iter(self._near)).runtime
+
+    def is_just_out_of_reach(self, warm: Hashable) -> bool:
+        close = islice(self._far, _CLOSE)
+        return self.first_position != _FRONT and any(trial.runtime == warm for trial, _ in close)
+
+    def take(self, runtime: Hashable) -> PlannedTrial:
+        trial = self._near_by_runtime[runtime].popleft()
         del self._near[trial]
         if self._far and len(self._near) < self._lookahead:
             self.add(*self._far.popleft())
@@ -166,12 +167,13 @@ class Schedule:
                 free = [self._parallel] if self._serial_running else [self._parallel, self._serial]
                 if lanes := [lane for lane in free if lane]:
                     lane = min(lanes, key=lambda lane: lane.first_position)
-                    if self._is_worth_a_wait(lane, warm) and time.monotonic() < deadline:
+                    runtime = lane.runtime_for(warm)
+                    if self._is_worth_a_wait(lane, warm, runtime) and time.monotonic() < deadline:
                         self._changed.wait(_POLL)
                         continue
-                    trial = lane.take(warm)
+                    trial = lane.take(runtime)
                     self._warm_slots[warm] -= 1
-                    self._warm_slots[trial.runtime] += 1
+                    self._warm_slots[runtime] += 1
                     self._serial_running |= trial.serial
                     self._busy += 1
                     self._changed.notify()  # One slot wakes the next, since there may be thousands.
@@ -183,11 +185,12 @@ class Schedule:
             self._changed.notify_all()
         return None
 
-    def _is_worth_a_wait(self, lane: _Lane, warm: Hashable) -> bool:
+    def _is_worth_a_wait(self, lane: _Lane, warm: Hashable, other: Hashable) -> bool:
         """While one slot starts a runtime, the others would otherwise all replace theirs too."""
-        if not self._is_quick or lane is self._serial or not (first := lane.stands_before(warm)):
+        if not self._is_quick or lane is self._serial or other == warm:
             return False
-        return self._warm_slots[first] >= max(self._warm_slots[warm] - 1, 1)
+        is_served = self._warm_slots[other] >= max(self._warm_slots[warm] - 1, 1)
+        return is_served and lane.is_just_out_of_reach(warm)
 
     def finish(self, trial: PlannedTrial, record: TrialRecord) -> None:
         with self._changed:
