@@ -1,6 +1,7 @@
 import json
 import shutil
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +15,7 @@ from dsh_evals.config.project import Project
 from dsh_evals.errors import RefusalError
 from dsh_evals.running.picks import Picks, sample
 from dsh_evals.running.selection import in_shard, load_selected
+from dsh_evals.running.sources.stored_run import StoredRun
 from dsh_evals.store import Request, RunFolder, TrialRecord
 from dsh_evals.store.extra_trials import save_grades
 from dsh_provider import Attempt
@@ -96,6 +98,13 @@ def test_a_skipped_task_that_must_pass_is_refused_if_it_is_selected(tmp_path):
             selected(default, own)
     assert selected(True, {}, case="a") == ["a"]
     assert selected(True, {"mustPass": False}) == ["a", "gpu"]
+
+    findings = findings_of({"a": "pass"})
+    findings.manifest.skipped = load_selected(Project(tmp_path, domain.parent), Options())[1]
+    run = stored(tmp_path / "run", findings)
+    selected(True, {}, case="a")
+    with pytest.raises(RefusalError, match="gpu has `mustPass`"), ExitStack() as resources:
+        StoredRun("regrade", Project(tmp_path, domain.parent), Options(run=run), resources)
 
 
 def test_failed_takes_fails_errors_and_what_never_ran_in_any_candidate(tmp_path, capsys):

@@ -42,11 +42,22 @@ def load_selected(project: Project, options: Options) -> tuple[list[Case], list[
     ]
     if not cases:
         raise RefusalError("\n".join(["nothing selected can be run here", *map(str, skipped)]))
-    if vital := [t for t in selected if isinstance(t, SkippedTask) and t.must_pass]:
-        lines = [f"{task.id} has `mustPass`, but cannot be run: {task.reason}" for task in vital]
+    require_none_must_pass(skipped, project)
+    return cases, skipped
+
+
+def require_none_must_pass(skipped: Iterable[SkippedCase], project: Project) -> None:
+    """A task without a trial cannot pass, and no gate would count it."""
+    domains = project.load()
+    vital = {case.id for domain in domains for case in domain.cases if case.must_pass}
+    vital |= {task.id for domain in domains for task in domain.skipped if task.must_pass}
+    if lines := [
+        f"{task.case_id} has `mustPass`, but is skipped: {task.reason}"
+        for task in skipped
+        if task.case_id in vital
+    ]:
         hint = "Leave each out of its `harbor` entry with `!`, or set `mustPass: false` there."
         raise RefusalError("\n".join([*lines, hint]))
-    return cases, skipped
 
 
 def select(cases: Sequence[_Case], options: Options) -> list[_Case]:

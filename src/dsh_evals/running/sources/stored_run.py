@@ -21,7 +21,7 @@ from ..executors.threads import in_slots
 from ..origin import Origin
 from ..plan import Planner, describe_suite
 from ..recheck import Recheck
-from ..selection import passes_filters, select_stored
+from ..selection import passes_filters, require_none_must_pass, select_stored
 from . import OpenRun, Source
 
 
@@ -41,6 +41,8 @@ class StoredRun(Source):
         if not self.cases:
             where = short_path(project.datasets)
             raise RefusalError(f"the run has no case in common with {where}; name its --datasets")
+        self._skipped = [task for task in old.skipped if passes_filters(task, options)]
+        require_none_must_pass(self._skipped, project)
         variables = load_environment(project.dotenv)
         self.settings = read_eval(project, old.request.task)
         unjudged = old.rehearsal and old.judge is None
@@ -61,7 +63,7 @@ class StoredRun(Source):
                 case.info.model_copy(update={"candidates": self._then[name].candidates})
                 for name, case in self._planned.items()
             ],
-            skipped=[task for task in old.skipped if passes_filters(task, self.options)],
+            skipped=self._skipped,
             suspects=[each for each in old.suspects if each.case_id in self._planned],
             request=old.request.model_copy(update={"datasets": datasets, **filters}),
             judge=self.judge and self.judge.describe(self.cases),
