@@ -2,6 +2,8 @@
 
 import subprocess
 
+from filelock import FileLock
+
 from support.cluster import RAY, wait_for
 from support.cluster_suite import STATUSES, write_suite
 from support.containers import BASE_IMAGE, podman, require_engine
@@ -102,3 +104,13 @@ def test_a_trial_that_keeps_losing_workers_is_an_error_and_no_node_left_ends_the
     assert outcome.trial("poison")["causes"] == ["WORKER_LOST"]
     assert outcome.code == 3
     assert "Stopped early: the cluster had no room for a slot" in outcome.output
+
+
+def test_a_worker_that_never_gets_ready_does_not_keep_the_run_from_its_reports(cluster, project):
+    _, stuck = cluster.add_worker(1), cluster.add_worker(1)
+    project.cases(*(case(name, contains("Done")) for name in "ab"))
+    project.agent.on("b", lambda _: wait_for(stuck.actors) and "Done.")
+    with FileLock(stuck.cache / "mirrors.lock"):
+        outcome = project.run("e2e", "--cluster", cluster.address, "--jobs", "2")
+    assert (outcome.code, outcome.statuses) == (0, {"a": "pass", "b": "pass"})
+    wait_for(lambda: not stuck.leftovers())

@@ -5,6 +5,8 @@ import threading
 import time
 from types import SimpleNamespace
 
+import pytest
+
 from dsh_evals.cluster import executor
 from dsh_evals.cluster.executor import Cluster, LostError
 from dsh_evals.cluster.room import Room
@@ -74,3 +76,30 @@ def test_the_wait_for_room_starts_when_the_last_long_trial_loses_its_worker(monk
     first, second = Worker(run=run_for_long), Worker(run=run_for_long)
     late = Worker(arrive=lambda: time.sleep(0.4))
     assert run(feed, 2, first, second, late, late) == ["lost", "A"]
+
+
+@pytest.mark.parametrize("step", ["open", "close"])
+def test_a_worker_that_hangs_outside_a_trial_does_not_hold_up_a_finished_run(monkeypatch, step):
+    monkeypatch.setattr(executor, "_LEAVE_SECONDS", 0.2)
+    ended_by_a_kill = []
+
+    def worker(*hanging):
+        killed = threading.Event()
+
+        def hang():
+            ended_by_a_kill.append(killed.wait(20))
+            raise LostError
+
+        def long_trial(spec):
+            return "cut short" if killed.wait(1) else spec.upper()
+
+        return Worker(run=long_trial, kill=killed.set, **dict.fromkeys(hanging, hang))
+
+    assert run(Feed("a", wait=0.1), 3, worker(step), worker(), worker()) == ["A"]
+    assert ended_by_a_kill == [True]
+
+
+def test_a_long_wait_for_the_first_worker_to_open_is_said_once(monkeypatch, capsys):
+    monkeypatch.setattr(executor, "_START_SECONDS", 0.3)
+    assert run(Feed("a"), 1, Worker(open=lambda: time.sleep(2))) == ["A"]
+    assert capsys.readouterr().out.count("Waiting for the workers to fetch") == 1

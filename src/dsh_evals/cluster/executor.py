@@ -20,6 +20,8 @@ _POLL = 0.1
 _START_SECONDS = 20
 """What an actor may take to start where there is room for it."""
 _ABORT_SECONDS = 5
+_LEAVE_SECONDS = 60
+"""How long a finished run waits for a worker that is still opening or closing."""
 _MOST_FALSE_STARTS = 5
 
 
@@ -70,10 +72,12 @@ class _Shift:
         self._lock = threading.Lock()
         self._waiting: set[Worker] = set()
         self._present: set[Worker] = set()
+        self._working: set[Worker] = set()
         self._told: set[tuple[Worker, bool]] = set()
         self._losses, self._empty_at = 0, -1
         self._given_up = False
-        self._began = self._last_present = time.monotonic()
+        self._began = self._last_present = self._last_needed = time.monotonic()
+        self._last_opened = self._began
         self._aborted: float | None = None
         self._said: set[str] = set()
 
@@ -109,8 +113,12 @@ class _Shift:
                 self._present.add(worker)
             try:
                 worker.open()
+                with self._lock:
+                    self._working.add(worker)
                 self._work(slot, worker)
             finally:
+                with self._lock:
+                    self._working.discard(worker)
                 with suppress(LostError):
                     worker.close()
         finally:
@@ -151,8 +159,14 @@ class _Shift:
         now, room = time.monotonic(), self._cluster.room
         with self._lock:
             present, waiting = list(self._present), len(self._waiting)
+            if self._working or not self._is_over:
+                self._last_needed = now
+            if self._working or not present:
+                self._last_opened = now
             dismissed = list(self._waiting) if self._is_over else []
             self._waiting.difference_update(dismissed)
+        if now - self._last_needed > _LEAVE_SECONDS:
+            dismissed += present  # Their nodes clean up after them.
         for worker in dismissed:
             worker.kill()
         if present:
@@ -161,6 +175,8 @@ class _Shift:
             self._pass_on_the_stop(present, now)
         elif self._is_over:
             return
+        elif now - self._last_opened > _START_SECONDS:
+            self._say_once("opening", "Waiting for the workers to fetch the run's files and start.")
         elif present:
             if waiting and now - self._began > _START_SECONDS:
                 some = f"{len(present)} of {len(present) + waiting} slots have room on the cluster"
