@@ -1,8 +1,9 @@
 # Gates a pull request on the agent's results. Copy it to .github/workflows/evals.yml.
 #
 # The baseline is the run of the latest push to main, kept as an artifact. Both sides repeat each
-# case five times, so that the gate can tell a broken case from an unlucky one. A case with
-# `mustPass` fails the job on a single failed trial. settle.yml is a cheaper check.
+# case five times, so that the gate can tell one broken case from an unlucky one among up to 25.
+# Up to 102 cases need --repeat 6, and up to 409 need 7. A case with `mustPass` fails the job on a
+# single failed trial. settle.yml is a cheaper check.
 name: Evals
 
 on:

@@ -72,3 +72,18 @@ def test_from_a_git_url_init_and_rehearse_work_in_an_empty_folder(sh, clone):
     assert "Rehearsed 4 cases: 4 proven" in said
     ours = re.findall(r"^ \+ (dsh-\S+) ?(.*)", said, re.MULTILINE)
     assert ["git+file://" in source for _, source in ours] == [True] * 4
+
+
+@pytest.mark.parametrize("readme", ["README.md", "README.zh-CN.md"])
+def test_the_case_that_it_shows_is_proven(sh, clone, tmp_path, readme):
+    (case,) = re.findall(r"```yaml\n(.*?)```", (CHECKOUT / readme).read_text(), re.DOTALL)
+    (tmp_path / "shown.yaml").write_text(case)
+    assert "1 proven" in sh(f"uv run invoke rehearse --datasets {tmp_path}", clone)
+
+
+def test_a_worker_is_installed_from_git_alone_with_ray(sh, clone, tmp_path):
+    commit = sh("git rev-parse HEAD", clone).strip()
+    install = blocks("docs/clusters.md")[0].replace("URL@COMMIT", f"file://{clone}@{commit}")
+    said = sh(f"{install}test -x .venv/bin/ray && dsh-evals --help", tmp_path)
+    ours = re.findall(r"^ \+ (dsh-\S+) ?(.*)", said, re.MULTILINE)
+    assert [commit in source for _, source in ours] == [True] * 4

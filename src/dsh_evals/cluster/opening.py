@@ -23,7 +23,10 @@ from .work import Work
 def open_cluster(address: str, slots: int, work: Work) -> Iterator[Cluster]:
     require_portable(work)
     if find_spec("ray") is None:
-        raise RefusalError("--cluster needs Ray; install dsh-evals[ray], on Python 3.11 to 3.14")
+        raise RefusalError(
+            '--cluster needs Ray; `uv pip install "dsh-evals[ray] @ git+URL"`, '
+            "on Python 3.11 to 3.14"
+        )
     lab, room, variables = work.lab, Room.of(work), Variables.of(work)
     requirements, files = Requirements.of(work, variables.sent), files_of(work)
 
