@@ -133,6 +133,14 @@ def simulation(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def public_data(session: nox.Session) -> None:
+    """The manual's figures on HumanEval, GSM8K and tau-bench. Name their folder after `--`."""
+    install(session, "integration", *EVERYTHING, "--compile-bytecode")
+    measure = ["python", "-m", "benchmarks.public_data", *session.posargs]
+    session.run(*measure, env={"PYTHONPATH": "tests"})
+
+
+@nox.session(default=False)
 def real_model(session: nox.Session) -> None:
     """`e2e` and `e2e:compare` on granite-4.0-350m, into runs/. Downloads it and llama.cpp."""
     install(session, "real-model", *EVERYTHING)
