@@ -187,7 +187,15 @@ def test_a_cell_never_chooses_a_file(datasets):
 
 
 BAN = {"type": "toolBehavior", "config": {"forbidden": [A]}}
+ABSENT = {"type": "files", "config": {"absent": A}}
 BAD_CELLS = {
+    "'a, b' does not look like one path": ("a, b", {"assert": [ABSENT]}),
+    "'a\\nb' does not look like one path": ("a\nb", {"assert": [ABSENT]}),
+    "'a ' does not look like one path": ("a ", {"assert": [ABSENT]}),
+    "is empty; fill the cell": ("", {"assert": [{"type": "contains", "value": f"Answer: {A}"}]}),
+    "}} is empty": ("", {"assert": [{"type": "contains-any", "value": ["x", A]}]}),
+    "`value` of contains-any is empty": ("[]", {"assert": [{"type": "contains-any", "value": A}]}),
+    "its task is made of is empty": ("", {"vars": {"prompt": f"Summarise: {A}"}}),
     "leaves the workspace": ("../x", {"workspace": {"files": {f"src/{A}": ""}}}),
     "become the same": ("x", {"workspace": {"files": {A: "", "x": ""}}}),
     "is a file, not a folder": ("x", {"workspace": {"files": {f"{A}/y": "", "x": ""}}}),
@@ -195,7 +203,10 @@ BAD_CELLS = {
     "as code": ("x; rm y", {"reference": bash(f"echo {A}")}),
     "variable of yours": ("${KEY}", {"workspace": {"image": "i", "env": {"V": A}}}),
     "no image's name": ("--privileged", {"workspace": {"image": A}}),
-    "`value` of not-contains is empty": ("", {"assert": [{"type": "not-contains", "value": A}]}),
+    "value`: {{ row.a }} is empty": (
+        "",
+        {"assert": [{"type": "not-contains", "value": A}]},
+    ),
     "`value` of contains-all is empty": (",", {"assert": [{"type": "contains-all", "value": A}]}),
     "not a valid regular": ("{{(", {"assert": [{"type": "regex", "value": A}]}),
     "match too much": ("", {"assert": [{"type": "regex", "value": rf"\b{A}\b"}]}),
@@ -304,3 +315,23 @@ def test_plain_promptfoo_finds_no_template_in_a_metric_with_a_cell(datasets):
     files = asserting([{"a": "{% if %}"}], "is-json", metric=A)
     (test,) = generate_tests({"datasets": datasets.write(files)})
     assert test["assert"][1]["metric"] == literal("{% if %}") != "{% if %}"
+
+
+@pytest.mark.parametrize(
+    ("cell", "globs"), [("[]", []), ("*.{a,b}", "*.{a,b}"), ('["a, b"]', ["a, b"])]
+)
+def test_a_cell_may_hold_no_glob_or_one_with_a_comma(datasets, cell, globs):
+    files = asserting([{"a": cell}], "files", config={"absent": A})
+    assert datasets.case(files).assertions[1].config == {"absent": globs}
+
+
+@pytest.mark.parametrize(
+    "assertion",
+    [
+        {"type": "toolBehavior", "config": {"forbidden": ["{{ a }}"]}},
+        *({"type": "not-contains", "value": f"{{{{ {s} }}}}"} for s in ("a", "Row.a", "rows.a")),
+    ],
+)
+def test_a_column_that_is_named_amiss_does_not_become_a_ban_on_braces(datasets, assertion):
+    files = entry([{"a": "x"}], description=A, **{"assert": [assertion]})
+    datasets.refuses(files, "d.yaml:1 would stay as it is")

@@ -41,6 +41,7 @@ SAVED = {
     "typed.csv": 'q, a\n"Who, then?", "007"\n"Two\n""lines""", 1.10\n',
     "pandas-index.csv": ',q,a\n0,"Who, then?",007\n1,"Two\n""lines""",1.10\n',
     "joined.csv": CSV.replace("007\n", "007\nq,a\n"),
+    "joined-boms.csv": "\ufeff" + CSV.replace("007\n", '007\n\ufeff"q",a \n'),
     "ZIPPED.CSV.GZ": gzip.compress(CSV.encode()),
     "plain.jsonl": JSONL,
     "windows.jsonl": "\ufeff" + JSONL.replace("\n", "\r\n\r\n"),
@@ -57,6 +58,7 @@ def test_a_table_as_it_is_saved_gives_the_clean_rows_and_ids(datasets, name):
 
 
 FAULTY = {
+    "swapped.csv:3 the header in another order": "q,a\n1,2\na,q\n3,4\n",
     "twice.csv:1 two columns are named `q`": "q,a,q\n1,2,3\n",
     "short.csv:4 row 3: it ends before the column `a`": 'q,a\n"1\n1",2\n3\n',
     "long.csv:3 row 3: it has 3 cells": "q,a\n1,2\nWho, then?,007\n",

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 _ITEM = re.compile(r'"((?:\\.|""|[^"\\])*)"\s*(?=,|\Z)|([^,\s][^,]*)', re.DOTALL)
 _QUOTED = re.compile(r"""'(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*\"""")
-_TEXTS = re.compile(rf"\[\s*(?:(?:{_QUOTED.pattern})[\s,]*)+\]")
+_TEXTS = re.compile(rf"\[\s*(?:(?:{_QUOTED.pattern})[\s,]*)*\]")
 # `[1]` stays a text, since it may well be a footnote.
 _NUMBERS = re.compile(r"\[\s*-?[\d.]+(?:\s*,\s*-?[\d.]+)+\s*\]")
 
@@ -23,14 +23,16 @@ def comma_separated(text: str) -> list[str]:
     return items
 
 
-def bracketed(cell: str) -> list[str]:
-    """The items of a list that JSON, pandas or numpy has written into a cell; else none."""
+def bracketed(cell: str) -> list[str] | None:
+    """The items of a list that JSON, pandas or numpy has written into a cell."""
     text = cell.strip()
     if _NUMBERS.fullmatch(text):
         return comma_separated(text[1:-1])
+    if not _TEXTS.fullmatch(text):
+        return None
     with suppress(ValueError, SyntaxError):
-        quoted = _QUOTED.findall(text) if _TEXTS.fullmatch(text) else []
+        quoted = _QUOTED.findall(text)
         items = [json.loads(each) if each[0] == '"' else ast.literal_eval(each) for each in quoted]
         "".join(items).encode()  # An escape may name half a character.
         return items
-    return []
+    return None

@@ -19,6 +19,10 @@ _MOST_TITLE_ROWS = 20
 _HEADER_WITHIN = 2**18
 
 
+def _name(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell.strip())
+
+
 class _Record(NamedTuple):
     number: int
     line: int
@@ -26,7 +30,7 @@ class _Record(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        return [unicodedata.normalize("NFC", cell.strip()) for cell in self.cells]
+        return list(map(_name, self.cells))
 
     @property
     def filled(self) -> int:
@@ -57,14 +61,20 @@ def delimited_rows(table: Path, text: str, usual: str, columns: Collection[str])
     # A column with no name before the others is a margin, or the index that pandas writes.
     named = [(name, index) for index, name in enumerate(names) if name]
     width, lengths = named[-1][1] + 1, {len(names)}
+    own_names = set(names[:width])
     for position, (number, line, cells) in enumerate(records):
         if position == 0 and len(cells) >= width:
             lengths.add(len(cells))  # Some programs end each row, or the header, with a delimiter.
         row = Row(table, number, line, {n: cells[at] for n, at in named if at < len(cells)})
         if len(cells) not in lengths or "".join(cells[width:]).strip():
             raise DatasetError([row.fault(_ragged(cells, header, width, layout.delimiter))])
-        if cells != header.cells:  # Files that were joined repeat it.
-            yield row
+        # Files that were joined repeat the header, each with its BOM before the first quote.
+        as_names = [_name(cell.removeprefix("\ufeff").strip('"')) for cell in cells[:width]]
+        if as_names == names[:width] or cells == header.cells:
+            continue
+        if set(as_names) == own_names:
+            raise DatasetError([row.fault("it is the header in another order; keep to one order")])
+        yield row
 
 
 def _ragged(cells: list[str], header: _Record, width: int, delimiter: str) -> str:

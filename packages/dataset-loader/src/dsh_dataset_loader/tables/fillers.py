@@ -104,7 +104,7 @@ in_path = _checked(as_text, inside_workspace)
 in_image = _checked(as_text, image_name)
 
 
-def in_glob(template: Template) -> Filler:
+def _several_globs(template: Template) -> Filler:
     """A cell with a list gives several, since as JSON it would be a glob that matches nothing."""
     fill = _one_glob(template)
     if not (whole := template.whole):
@@ -113,14 +113,30 @@ def in_glob(template: Template) -> Filler:
     def one_or_several(cells: Cells) -> Any:
         if isinstance(whole.cell(cells), list):
             return whole.data(cells)
-        return [TextWithCells.of(["", i]) for i in bracketed(whole.text(cells))] or fill(cells)
+        items = bracketed(whole.text(cells))
+        return fill(cells) if items is None else [TextWithCells.of(["", i]) for i in items]
 
     return one_or_several
 
 
+def in_glob(template: Template) -> Filler:
+    """Several paths that are taken for one match nothing, so `absent` would always hold."""
+    fill = _several_globs(template)
+
+    def checked(cells: Cells) -> Any:
+        if isinstance(glob := fill(cells), str):
+            parted = template.whole and re.search(r"[,;]", re.sub(r"\{.*\}", "", glob))
+            if parted or glob != glob.strip() or "\n" in glob:
+                hint = 'write one with no space around it, or a list as ["a", "b"]'
+                raise ValueError(f"{glob[:60]!r} does not look like one path; {hint}")
+        return glob
+
+    return checked
+
+
 def in_tool_name(template: Template) -> Filler:
     """A ban on a name that no tool can have would always hold."""
-    fill = in_glob(template)
+    fill = _several_globs(template)
 
     def checked(cells: Cells) -> Any:
         names = fill(cells)
@@ -137,16 +153,29 @@ def in_variable(template: Template) -> Filler:
     return lambda cells: template.text(cells, _no_variable)
 
 
+def as_expected(template: Template) -> Filler:
+    """With nothing in its cells, `Answer: {{ row.a }}` would be found in a wrong answer too."""
+    fill, named = as_data(template), template.placeholders
+
+    def checked(cells: Cells) -> Any:
+        if named and not any(each.text(cells).strip() for each in named):
+            raise ValueError(f"{named[0].written} is empty; fill the cell, or delete the row")
+        return fill(cells)
+
+    return checked
+
+
 def as_items(template: Template) -> Filler:
     """A list of texts. A cell that is all of it holds them as a list, in lines or with commas."""
     if not (whole := template.whole):
-        items = [Template(item) for item in comma_separated(template.source)]
-        return lambda cells: [item.text(cells) for item in items]
+        fills = [as_expected(Template(item)) for item in comma_separated(template.source)]
+        return lambda cells: [fill(cells) for fill in fills]
 
     def fill(cells: Cells) -> list[Any]:
         items = whole.data(cells) if whole.loads else whole.cell(cells)
         if not isinstance(items, list):
-            items = bracketed(text := whole.text(cells)) or lines_of(text)
+            items = bracketed(text := whole.text(cells))
+            items = lines_of(text) if items is None else items
         if isinstance(items, str):
             items = comma_separated(items)
         return [TextWithCells.of(["", i]) if isinstance(i, str) else as_typed(i) for i in items]

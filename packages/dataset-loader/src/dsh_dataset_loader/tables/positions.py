@@ -74,6 +74,8 @@ def _in_assertion(path: Sequence[Any]) -> Position:
             return fillers.in_regex
         case ["value"] if kind in NEEDS_LIST:
             return fillers.as_items
+        case ["value"] | ["value", int()] if kind != "equals":
+            return fillers.as_expected
         case ["sees", *_]:
             return fillers.in_seen_glob
         case ["config", *within] if kind not in PROMPTFOO_TYPES:

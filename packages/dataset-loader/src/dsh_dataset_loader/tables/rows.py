@@ -1,5 +1,6 @@
 """An entry with `rows`: one case for each row of a table."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,8 @@ from .row_ids import RowIds
 from .table import Row, refusal
 
 MAX_FILLED_CHARACTERS = 512 * 2**20
+
+_MISSPELT = re.compile(r"\{\{\s*(?!row\.)(?i:rows?)\.([\w-]+)\s*\}\}")
 
 
 def _table(value: Any, info: ValidationInfo) -> Path:
@@ -67,12 +70,16 @@ class RowCases:
 
     def _refuse_bare_columns(self) -> None:
         """In promptfoo's tables a column is a var. Here `{{ name }}` would stay as it is typed."""
-        case, unused = self._case, self.rows[0].cells.keys() - self._pattern.columns
-        values = (str(leaf.value) for leaf in case.leaves())
-        for name in names_in(" ".join([case.prompt, *case.follow_ups, *values])):
-            if name in unused and name != "row":
+        case, columns = self._case, self.rows[0].cells.keys()
+        asserted = (f"{leaf.value} {leaf.config}" for leaf in case.leaves())
+        written = " ".join([case.prompt, *case.follow_ups, *asserted])
+        unused = columns - self._pattern.task_columns - {"row"}
+        slips = [(f"{{{{ {name} }}}}", name) for name in names_in(written) if name in unused]
+        slips += [(found[0], found[1]) for found in _MISSPELT.finditer(written)]
+        for slip, name in slips:
+            if name in columns:
                 hint = f"write {{{{ row.{name} }}}} for the column, or rename that"
-                raise ValueError(f"{{{{ {name} }}}} is no var, and would stay as it is; {hint}")
+                raise ValueError(f"{slip} is no var, and would stay as it is; {hint}")
 
     def case_for(self, row: Row) -> Case:
         """Raises `ValueError` for a fault of the row."""
@@ -81,12 +88,14 @@ class RowCases:
             size = f"{MAX_FILLED_CHARACTERS >> 20} MiB"
             hint = "split it, or move long texts that all rows share into a `from` folder"
             raise refusal(row.table, None, f"its rows fill texts past {size} in all; {hint}")
+        prompt, metadata = parts["vars"]["prompt"], dict(parts.get("metadata", self._case.metadata))
         columns = self._pattern.task_columns
-        if len(columns) > 1 and all(row.cells[name] in ("", None) for name in columns):
+        # A single cell may well be empty, unless the prompt is built around it.
+        is_needed = len(columns) > 1 or (columns and prompt.strip() and prompt != self._case.prompt)
+        if is_needed and all(row.cells[name] in ("", None) for name in columns):
             raise ValueError(
                 "each cell that its task is made of is empty; delete the row, or fill it"
             )
-        prompt, metadata = parts["vars"]["prompt"], dict(parts.get("metadata", self._case.metadata))
         is_named = self._entry.metadata and self._entry.metadata.case_id
         metadata["caseId"] = metadata["caseId"].strip() if is_named else self._ids.next_for(row)
         if category := metadata.pop("category", "").strip():
