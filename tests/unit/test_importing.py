@@ -44,6 +44,8 @@ SHAPES = {
     "calls repeated": {**OPENAI, "output": [ASKS, GETS, DONE]},
     "expected answer beside": {**OPENAI, "response": "Refunded."},
     "status beside": {**OPENAI, "response": {"status": 200}},
+    "reply around the messages": {"messages": [HI, ASKS, GETS], **DONE},
+    "calls copied beside": {**OPENAI, "tool_calls": ASKS["tool_calls"], "error": None},
     "atif": to_atif(from_openai(OPENAI["messages"]), agent_version="1"),
 }
 
@@ -83,6 +85,51 @@ def test_every_format_tells_the_same_story(tmp_path, shape):
 def test_the_calls_of_a_reply_count_although_the_agent_spoke_last(tmp_path, reply):
     (found,) = found_in(tmp_path, jsonl({"messages": [HI, says("Well,")], **reply}))
     assert [call.name for call in found.attempt.trace.calls()] == ["refund"]
+
+
+BYE = [*OPENAI["messages"], user("Bye.")]
+UNREAD = {
+    "`tool_calls` holds": {"messages": [HI, DONE], "tool_calls": ASKS["tool_calls"]},
+    "`steps` holds": {"messages": [HI], "response": DONE, "steps": [USE]},
+    "`result` may be": {"messages": BYE, "result": CHOICES},
+    "`answer` may be": {"messages": BYE, "answer": "Idiot."},
+    "holds no reply": {"messages": [HI]},
+    "no reply to its last": {"request": {"messages": BYE}, "response": None},
+}
+
+
+@pytest.mark.parametrize("cause", UNREAD)
+def test_no_verdict_is_given_past_a_reply_or_a_call_that_was_not_read(tmp_path, cause):
+    assert cause in problems(found_in(tmp_path, jsonl(UNREAD[cause])))["chats.jsonl:1"]
+
+
+@pytest.mark.parametrize("messages", [[HI], BYE, [HI, ASKS, GETS]])
+@pytest.mark.parametrize("failure", [{"status": 429}, {"error": {"message": "Slow down: 429"}}])
+def test_a_request_that_failed_is_no_fault_of_the_agent(tmp_path, messages, failure):
+    record = {"request": {"messages": messages}, "response": None, **failure}
+    (found,) = found_in(tmp_path, jsonl(record))
+    Checklist(None).check(found.attempt, threading.Event())
+    assert (found.attempt.error.code, "429" in found.attempt.error.message) == ("SERVER", True)
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"finish_reason": "length"},
+        {"stop_reason": "max_tokens"},
+        {"response": {"choices": [{"message": says("Half"), "finish_reason": "length"}]}},
+    ],
+)
+def test_an_ending_that_is_logged_beside_the_last_message_counts(tmp_path, beside):
+    (found,) = found_in(tmp_path, jsonl({"messages": [HI, says("Half")], **beside}))
+    (turn,) = found.attempt.trace.root.turns
+    assert (turn.outcome, len(turn.steps)) == ("max-tokens", 1)
+
+
+def test_rotated_logs_are_found_in_a_folder(tmp_path):
+    for name in ("chat.jsonl.1", "chat.jsonl-20260101", "chat.jsonl.2.gz"):
+        (tmp_path / name).write_bytes(gzip.compress(jsonl(OPENAI)))
+    assert list(map(story, Holdings(tmp_path))) == [STORY] * 3
 
 
 TWO = jsonl(OPENAI, OPENAI)

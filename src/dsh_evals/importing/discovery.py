@@ -24,7 +24,8 @@ from .json_files import NoTranscriptError, count_lines, read_file
 
 MAX_TRACES = 20_000
 
-_DATA = re.compile(r".+\.(?:json|jsonl|ndjson)(?:\.(?:gz|zstd?))?", re.IGNORECASE)
+# With the number or the date that a rotated log gets.
+_DATA = re.compile(r".+\.(?:json|jsonl|ndjson)(?:[.-]\d[\d_-]*)?(?:\.(?:gz|zstd?))?", re.IGNORECASE)
 _NEVER = {".git", "node_modules", ".venv", "__MACOSX"}
 
 

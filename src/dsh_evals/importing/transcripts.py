@@ -1,7 +1,6 @@
 """Tells which format a JSON record is in, and has the assertions' reader make a trace of it."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from dsh_assertions import Trace, from_anthropic, from_atif, from_openai
@@ -9,14 +8,14 @@ from dsh_provider import Attempt
 from dsh_provider.toolkit import busy_seconds, storable, working_directory
 
 from .found import Found
+from .unread import calls_in, explain_missing_reply, require_no_other_calls
 
 EXPECTED = "it holds no `messages`, and is neither ATIF nor a request to the Responses API"
 
 _IDS = ("id", "trajectory_id", "session_id", "conversation_id", "custom_id")
 _REPLIES = ("response", "completion", "reply", "output")
 _ANTHROPIC_BLOCK = re.compile(r"\w*tool_(?:use|result)|image|document|redacted_thinking")
-_CALL_KEYS = ("tool_calls", "function_call")
-_CALL_TYPES = ("tool_use", "function_call")
+_ENDINGS = ("finish_reason", "stop_reason")
 
 
 def is_transcript(record: object) -> bool:
@@ -84,11 +83,15 @@ def _chat(record: dict[str, Any]) -> Trace:
         messages = [{"role": "user", "content": messages}]
     if not isinstance(messages, list):
         raise ValueError(f"`{key}` must be a list, not {type(messages).__name__}")
-    if key == "input" or (messages and _awaits_a_reply(messages[-1])):
-        messages = [*messages, *_reply(record, read={key, "request", "body", "tools"})]
-    elif messages:
-        messages = [*messages, *_further_reply(record, messages)]
-    trace = _read(messages, request.get("tools") or request.get("functions"))
+    reply, reply_keys = _reply(record)
+    awaits = key == "input" or bool(messages and _awaits_a_reply(messages[-1]))
+    whole = [*messages, *reply] if awaits else _with_further_reply(record, messages, reply)
+    trace = _read(whole, request.get("tools") or request.get("functions"))
+    read = {key, "request", "body", "tools", *reply_keys}
+    rest = {name: value for name, value in record.items() if name not in read}
+    require_no_other_calls(rest, trace)
+    if not reply and messages and _awaits_a_reply(messages[-1]):
+        explain_missing_reply(rest, trace, is_a_request=request is not record)
     if system := request.get("system") or request.get("instructions"):
         blocks = system if isinstance(system, list) else [{"text": system}]
         text = "\n".join(str(block.get("text", "")) for block in blocks if isinstance(block, dict))
@@ -103,19 +106,30 @@ def _read(messages: list[Any], tools: Any = None) -> Trace:
     return read(messages, tools, user_may_end=True)
 
 
-def _further_reply(record: dict[str, Any], messages: list[Any]) -> list[Any]:
+def _with_further_reply(record: dict[str, Any], messages: list[Any], reply: list[Any]) -> list[Any]:
     """A request may end with the agent's words, as with a prefill. Or a log repeats the reply."""
-    reply = _reply(record, read=set(record))
     # Beside a whole dialogue, a text may as well be the answer that was expected.
     is_text = any(isinstance(record.get(key), str) for key in _REPLIES) and "choices" not in record
-    has_calls = any(_calls_in(reply))
-    if not reply or (is_text and not has_calls and _request(record) is record):
-        return []
+    has_calls = any(True for _ in calls_in(reply))
+    if not (reply and messages) or (is_text and not has_calls and _request(record) is record):
+        return _with_ending(messages, record)
     try:
-        new = _steps(_read(reply))
+        alone = _read(reply)
     except ValueError:
-        return reply if has_calls else []
-    return reply if new and _steps(_read(messages))[-len(new) :] != new else []
+        return [*messages, *reply] if has_calls else messages
+    if (new := _steps(alone)) and _steps(_read(messages))[-len(new) :] != new:
+        return [*messages, *reply]
+    # The copy may tell how the turn ended and what it cost, which a plain message does not.
+    if len(new) == 1 and alone.root.turns[-1].outcome and _steps(_read(messages[-1:])) == new:
+        return [*messages[:-1], *reply]
+    return messages
+
+
+def _with_ending(messages: list[Any], record: dict[str, Any]) -> list[Any]:
+    ending = {key: record[key] for key in _ENDINGS if isinstance(record.get(key), str)}
+    if ending and messages and isinstance(messages[-1], dict):
+        return [*messages[:-1], ending | messages[-1]]
+    return messages
 
 
 def _steps(trace: Trace) -> list[object]:
@@ -129,31 +143,21 @@ def _awaits_a_reply(last: object) -> bool:
     )
 
 
-def _reply(record: dict[str, Any], read: set[str]) -> list[Any]:
-    """The last reply, where it is kept apart from the messages that led to it."""
+def _reply(record: dict[str, Any]) -> tuple[list[Any], set[str]]:
+    """The last reply, where it is kept apart from the messages that led to it, and its keys."""
     if "choices" in record or record.get("object") == "response":
-        return [record]
-    match next((record[key] for key in _REPLIES if record.get(key)), None):
+        return [record], {"choices", "output"}
+    if record.get("role") == "assistant" and "content" in record:
+        return [record], {"content"}
+    key = next((key for key in _REPLIES if record.get(key)), "")
+    match record.get(key):
         case str(text):
-            reply = [{"role": "assistant", "content": text}]
+            return _with_ending([{"role": "assistant", "content": text}], record), {key}
         case list(items):
-            return items
+            return items, {key}
         case {"body": dict(whole)} | dict(whole):
-            return [whole]
-        case _:
-            reply = []
-    for key in record.keys() - read:
-        if any(_calls_in({key: record[key]})):
-            raise ValueError(f"`{key}` holds tool calls that would go unread; name it `response`")
-    return reply
-
-
-def _calls_in(value: object) -> Iterator[bool]:
-    if isinstance(value, dict):
-        yield any(map(value.get, _CALL_KEYS)) or value.get("type") in _CALL_TYPES
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _calls_in(item)
+            return [whole], {key}
+    return [], set()
 
 
 def _is_anthropics(message: object) -> bool:
