@@ -163,3 +163,19 @@ def test_a_trial_with_no_reply_is_refused():
 )
 def test_only_paths_into_the_working_directory_are_made_relative(text, fitted):
     assert relative_to("/app", text) == (fitted or text)
+
+
+def test_a_draft_leaves_alone_the_last_line_of_a_file_that_does_not_end_it(tmp_path):
+    (tmp_path / "d.yaml").write_text("- vars:\n    prompt: Before" + draft(HI, DONE))
+    assert [case.prompt for case in load_datasets(tmp_path, CHECKS)[0].cases] == ["Before", "Hi."]
+
+
+def test_only_dshs_own_mark_says_that_a_printed_file_was_truncated():
+    text = draft(
+        HI,
+        *calls("bash", "it was truncated\n", command="cat whole"),
+        *calls("bash", "start\n[output truncated; full output: /tmp/x]", command="cat part"),
+        DONE,
+    )
+    assert loaded(text).workspace.files == {"whole": "it was truncated\n"}
+    assert "Add the files that its commands need" in text

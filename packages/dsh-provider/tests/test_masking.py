@@ -28,6 +28,7 @@ from dsh_provider import Attempt
 from dsh_provider.hooks import HookRun
 from dsh_provider.secrets.masking import Masker
 from dsh_provider.secrets.redaction import redact
+from dsh_provider.secrets.spoken import with_stand_ins
 from dsh_provider.spec.candidate import EvalData
 from dsh_provider.workspace.changes import record_changes
 from dsh_provider.workspace.snapshot import Snapshot
@@ -184,3 +185,18 @@ for unit in units:
     Masker(["k1" * 20]).text(unit * (200_000 // len(unit)))
 """
     assert subprocess.run([sys.executable, "-c", program], timeout=60).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("said", "stored"),
+    [
+        ("postgres://admin:hunter@db", "postgres://admin:000000@db"),
+        ("Bearer abcDEF123456 it is", "Bearer 000000000000 it is"),
+        ('{"password": "Tr0ub4dor!"}', '{"password": "000000000!"}'),
+        (f"token=ghp_{'a1' * 10}", f"token=ghp_{'00' * 10}"),
+        ("token=sk-00000000", "token=sk-00000000"),
+        ("Password: must be long. Use Bearer authentication.",) * 2,
+    ],
+)
+def test_a_secret_that_an_imported_agent_repeats_becomes_a_stand_in(said, stored):
+    assert with_stand_ins(said, Masker([])) == stored

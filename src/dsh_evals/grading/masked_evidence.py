@@ -37,7 +37,7 @@ def misled_by_stand_ins(case: Case, unmasked: Trace, masker: Masker) -> list[int
         kind, true = leaf.base_type, masker.verbatim(said)
         if kind not in NEEDS_TEXT | NEEDS_LIST | {"equals"}:
             return False
-        stored = with_stand_ins(true)
+        stored = with_stand_ins(true, masker)
         return stored != true and any(
             _found(kind, text, true) != _found(kind, text, stored)
             for text in map(str, masker.verbatim(listed(leaf.value)))

@@ -69,7 +69,8 @@ def as_case(record: TrialRecord, result: TrialResult) -> str:
     head = _comment(
         [f"Drafted from {record.key.title}. It guards nothing until it has an `assert`."]
     )
-    return f"{head}-{_indented(''.join(body))[1:]}"
+    # The file that it is appended to may not end its last line.
+    return f"\n{head}-{_indented(''.join(body))[1:]}"
 
 
 def _exchanges(trace: Trace) -> list[_Exchange]:

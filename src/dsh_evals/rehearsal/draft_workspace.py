@@ -36,6 +36,8 @@ class DraftWorkspace:
                 draft._add(path, seen)
         if outside:
             draft.notes.append(f"It also read, outside its working directory: {listing(outside)}.")
+        if any(call.name in ("bash", "pwsh") for call in trace.calls()):
+            draft.notes.append("Add the files that its commands need, if they are not here.")
         if had_instructions(trace) and "AGENTS.md" not in draft.files:
             draft.notes.append("It was given instructions, as from an AGENTS.md. Add that file.")
         return draft

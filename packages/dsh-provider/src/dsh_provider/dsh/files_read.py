@@ -18,7 +18,7 @@ _FOOTER = re.compile(
     r"\((?:End of file - total (\d+) lines|Showing lines \S+ of (\d+)\..*|Output capped\..*)\)"
 )
 _CUT_LINE = re.compile(r"\.\.\. \(line truncated to \d+ chars\)$")
-_NOT_JUST_THE_FILE = re.compile(r"\[(?:exit code|stderr|…)|truncated|\A\(no output\)|…\Z")
+_NOT_JUST_THE_FILE = re.compile(r"\[(?:exit code|stderr|output truncated|…)|\A\(no output\)|…\Z")
 _LONGEST_OUTPUT = 16_000
 _SHELLS = ("bash", "pwsh")
 

@@ -75,7 +75,7 @@ class Masker:
         self._names = {name.lower() for name in names}
         self._paths = [path.removeprefix("$.").removeprefix("arguments.") for path in paths]
         every_name = "|".join([_NAMES, *map(re.escape, sorted(self._names))])
-        self._assigned = re.compile(_ASSIGNED.format(names=every_name), re.IGNORECASE)
+        self.assigned = re.compile(_ASSIGNED.format(names=every_name), re.IGNORECASE)
         # Most texts of a record are the same few names of fields, tools and rules.
         self._short_verbatim = lru_cache(4096)(self._verbatim_text)
 
@@ -101,7 +101,7 @@ class Masker:
                     text = text.replace(f"{key[:size]}…", MASK).replace(f"…{key[-size:]}", MASK)
         text = _SHAPES.sub(MASK, self._without_disguised(text, lambda _: MASK))
         text = _AFTER_A_CUE.sub(lambda found: (found[1] or found[2] or found[3]) + MASK, text)
-        return self._assigned.sub(_mask_assigned, text)
+        return self.assigned.sub(_mask_assigned, text)
 
     def arguments(self, value: Any, path: tuple[str, ...] = ()) -> Any:
         if path and value not in (None, "") and not isinstance(value, bool) and self._secret(path):
