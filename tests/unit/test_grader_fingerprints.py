@@ -48,3 +48,18 @@ def test_a_changed_grader_changes_the_grading_and_not_the_task(project, path, co
     project.write(path, content)
     assert fingerprints(project.root)[0] == task
     assert fingerprints(project.root)[1] != whole
+
+
+@pytest.mark.parametrize(
+    ("kind", "note", "changes"),
+    [("llm-rubric", "new", False), ("javascript", "", False), ("javascript", "new", True)],
+)
+def test_a_new_column_changes_a_case_only_if_a_script_could_read_it(project, kind, note, changes):
+    rows = {"rows": "file://_fixtures/t.csv", "prompt": "{{ row.q }}"}
+    project.cases(case("only", {"type": kind, "value": "true"}, **rows))
+    project.write("datasets/_fixtures/t.csv", "q\nWhy?\n")
+    before = fingerprints(project.root)
+    project.write("datasets/_fixtures/t.csv", f"q,note\nWhy?,{note}\n")
+    assert (fingerprints(project.root) != before) == changes
+    project.write("datasets/_fixtures/t.csv", "q\nHow?\n")
+    assert fingerprints(project.root) != before

@@ -12,9 +12,9 @@ from contextvars import copy_context
 from itertools import groupby
 
 from dsh_dataset_loader import Case
-from dsh_dataset_loader.toolkit import SCRIPTED, script_path
 
 from ..store import RunFolder, TrialKey, TrialResult
+from .case_scripts import has_scripts
 from .grader import Grader
 from .promptfoo.history import History
 from .promptfoo.replay import row_of
@@ -123,11 +123,4 @@ class AsTheyCome:
 
 
 def _only_computes(case: Case) -> bool:
-    return not (case.options.transform or case.options.postprocess) and not any(
-        leaf.needs_model
-        or leaf.base_type in {*SCRIPTED, "webhook"}
-        or leaf.transform
-        or leaf.context_transform
-        or script_path(leaf.value)
-        for leaf in case.leaves()
-    )
+    return not (has_scripts(case) or any(leaf.needs_model for leaf in case.leaves()))

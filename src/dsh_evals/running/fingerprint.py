@@ -8,7 +8,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from dsh_provider import Agent, WorkspaceSpec
 from dsh_provider.toolkit import Fixture, agents_settings_of, settings_of, variables_of
 
 from ..errors import RefusalError
+from ..grading.case_scripts import has_scripts
 
 _NAMED = r"""\$\{?DSH_EVALS_(CASE_DIR|DATASETS)\}?"?/?([^\s"'`;|&<>()]*)"""
 # What a case writes beside itself is no input, or every run would change the case.
@@ -41,6 +42,20 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def _filled(cells: Mapping[str, Any]) -> dict[str, Any]:
+    """A new column that is still empty must not cost every row its history."""
+    return {name: cell for name, cell in cells.items() if cell != ""}
+
+
+def _readable_vars(case: Case) -> dict[str, Any]:
+    """The cells that a case names are in its texts. Only a user's code can read the others."""
+    if not (case.row and case.vars.get("row") == case.row.cells):
+        return dict(case.vars)
+    judging = (case.options, *case.leaves())
+    is_read = has_scripts(case) or any(each.rubric_prompt or each.provider for each in judging)
+    return {**case.vars, "row": _filled(case.row.cells) if is_read else None}
+
+
 class Fingerprints:
     def __init__(self, datasets: Path, load_fixture: Callable[[Path], Fixture]) -> None:
         self._datasets = datasets
@@ -61,7 +76,7 @@ class Fingerprints:
                 "patches": [self._patch(patch) for patch in case.runtime.patches],
                 **({"user": case.user.model_dump(exclude_defaults=True)} if case.user else {}),
                 **(self._sandbox(planned) if planned else {}),
-                **({"row": case.row.cells} if case.row and workspace.setup else {}),
+                **({"row": _filled(case.row.cells)} if case.row and workspace.setup else {}),
             }
         )
 
@@ -85,7 +100,7 @@ class Fingerprints:
                 "threshold": case.threshold,
                 "options": self._scripts(case.options.model_dump(exclude_defaults=True)),
                 "limits": case.limits.model_dump(exclude_none=True),
-                "vars": case.vars,
+                "vars": _readable_vars(case),
                 "fresh": case.runtime.fresh,
             }
         )
@@ -97,7 +112,7 @@ class Fingerprints:
         placeless = check.model_copy(update={n: None for n, v in check if isinstance(v, Path)})
         contents = [self.content(path) for path in inputs.paths] or [None]
         commands = [self._shell(command, case) for command in inputs.commands]
-        row = [case.row.cells] if case.row and commands else []  # Any of them may read it.
+        row = [_filled(case.row.cells)] if case.row and commands else []  # Any of them may read it.
         return digest([placeless.key, *contents, *commands, *row])
 
     def candidate(self, agent: Agent) -> dict[str, Any]:
