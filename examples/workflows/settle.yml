@@ -44,6 +44,7 @@ jobs:
           JUDGE_API_KEY: ${{ secrets.JUDGE_API_KEY }}
           NUMBER: ${{ github.event.number }}
         # It fails on errors, on a broken case, and on a case with `mustPass`, which is sampled first.
+        # That holds for both sides, so a pull request that mends such a case fails here too.
         run: >-
           dsh-evals e2e:compare --sample 50 --settle --min-pass-rate 0
           --candidate "$RUNNER_TEMP/config/before.yaml" --candidate config/candidate.yaml

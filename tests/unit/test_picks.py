@@ -14,8 +14,8 @@ from dsh_evals.config.options import Options
 from dsh_evals.config.project import Project
 from dsh_evals.errors import RefusalError
 from dsh_evals.running.picks import Picks, sample
+from dsh_evals.running.pipeline import SOURCES
 from dsh_evals.running.selection import in_shard, load_selected
-from dsh_evals.running.sources.stored_run import StoredRun
 from dsh_evals.store import Request, RunFolder, TrialRecord
 from dsh_evals.store.extra_trials import save_grades
 from dsh_provider import Attempt
@@ -104,7 +104,7 @@ def test_a_skipped_task_that_must_pass_is_refused_if_it_is_selected(tmp_path):
     run = stored(tmp_path / "run", findings)
     selected(True, {}, case="a")
     with pytest.raises(RefusalError, match="gpu has `mustPass`"), ExitStack() as resources:
-        StoredRun("regrade", Project(tmp_path, domain.parent), Options(run=run), resources)
+        SOURCES["regrade"]("regrade", Project.find(tmp_path), Options(run=run), resources)
 
 
 def test_failed_takes_fails_errors_and_what_never_ran_in_any_candidate(tmp_path, capsys):
@@ -165,3 +165,14 @@ def test_no_verdict_rests_on_the_bad_luck_that_picked_the_cases(tmp_path, prefix
         sides(f.manifest, f.results, n) for f, n in ((traced(first, prefix), "1"), (again, "2"))
     )
     assert {compare_sides(old, new).verdict, compare_sides(new, old).verdict} == verdicts
+
+
+def test_a_run_without_its_traces_is_a_baseline_and_is_never_run_or_graded_anew(tmp_path):
+    findings = findings_of({"a": "pass", "b": "fail"})
+    run = stored(tmp_path / "run", findings)
+    shutil.rmtree(run / "trials")
+    (side,) = Baseline.open(run).sides
+    assert [result.status for result in side.results] == ["pass", "fail"]
+    for task, flag in (("e2e", "resume"), ("regrade", "run"), ("merge", "run")):
+        with pytest.raises(RefusalError, match="without its traces"), ExitStack() as resources:
+            SOURCES[task](task, Project.find(tmp_path), Options(**{flag: run}), resources)

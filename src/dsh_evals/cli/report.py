@@ -21,7 +21,7 @@ _POLL = 0.1
 
 
 def report(options: Options) -> Exit:
-    runs = [RunFolder.open(path) for path in options.run]
+    runs = [RunFolder.open(path).with_traces() for path in options.run]
     _require_free(options.port)
     stored = [candidate for run in runs for candidate in run.manifest.candidates]
     secrets = Secrets.gather(load_environment(Project.find().dotenv), stored=stored)

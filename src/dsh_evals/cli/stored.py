@@ -12,7 +12,7 @@ from ..store.extra_trials import extra_trials
 
 def chosen_run(options: Options) -> RunFolder:
     path = options.single_run()
-    return RunFolder.open(path) if path else RunFolder.latest(Project.find().runs)
+    return (RunFolder.open(path) if path else RunFolder.latest(Project.find().runs)).with_traces()
 
 
 def chosen_trials(run: RunFolder, options: Options) -> Iterator[tuple[TrialRecord, TrialResult]]:

@@ -77,9 +77,7 @@ def _failures(path: Path) -> dict[str, dict[str, str]]:
         raise RefusalError(f"{short_path(path)} is a rehearsal; give --failed a run of e2e")
     if run.is_in_use:
         raise RefusalError(f"{short_path(path)} is still running; wait for it to end")
-    # Old runs may be kept without their traces, which does not undo their passes.
-    has_traces = (path / "trials").is_dir()
-    results = {each.key: each for each in (run.results() if has_traces else run.grades().values())}
+    results = {each.key: each for each in run.results()}
     failures: dict[str, dict[str, str]] = defaultdict(dict)
     for key in run.manifest.planned():
         result = results.get(key)

@@ -186,7 +186,24 @@ class RunFolder:
             yield record, grade or TrialResult.ungraded(record, categories[record.case_id], why)
 
     def results(self) -> list[TrialResult]:
+        if self._has_lost_its_traces:
+            grades = {result.key: result for result in self.grades().values()}
+            return [grades[key] for key in self.manifest.planned() if key in grades]
         return [result for _, result in self.graded()]
+
+    def with_traces(self) -> "RunFolder":
+        """Itself, for a task that would take a trial without its trace for one that never ran."""
+        if self._has_lost_its_traces:
+            raise RefusalError(
+                f"{short_path(self.path)} was kept without its traces in trials/; only `history`, "
+                "`diff`, --baseline and --failed can do without them"
+            )
+        return self
+
+    @property
+    def _has_lost_its_traces(self) -> bool:
+        """Old runs are often kept so, which does not undo their grades."""
+        return not (self.path / "trials").is_dir() and bool(self.grades())
 
     @staticmethod
     def _name(key: TrialKey) -> str:

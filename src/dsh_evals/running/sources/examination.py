@@ -34,7 +34,8 @@ class Examination(Source):
     runs_agents = True
 
     def __init__(self, task: str, project: Project, options: Options, resources: ExitStack) -> None:
-        self._earlier = earlier = RunFolder.open(options.resume) if options.resume else None
+        earlier = RunFolder.open(options.resume).with_traces() if options.resume else None
+        self._earlier = earlier
         if earlier:
             options = resume.same_request(earlier, project, options)
             task = earlier.manifest.request.task

@@ -27,7 +27,7 @@ from . import OpenRun, Source
 
 class StoredRun(Source):
     def __init__(self, task: str, project: Project, options: Options, resources: ExitStack) -> None:
-        self._stored, self.options = RunFolder.open(options.required_run()), options
+        self._stored, self.options = RunFolder.open(options.required_run()).with_traces(), options
         old = self._stored.manifest
         if old.request.task == "import":
             where = short_path(self._stored.path)
