@@ -51,8 +51,9 @@ def _readable_vars(case: Case) -> dict[str, Any]:
     """The cells that a case names are in its texts. Only a user's code can read the others."""
     if not (case.row and case.vars.get("row") == case.row.cells):
         return dict(case.vars)
-    judging = (case.options, *case.leaves())
-    is_read = has_scripts(case) or any(each.rubric_prompt or each.provider for each in judging)
+    own_judging = [case.options.rubric_prompt, case.options.provider]
+    own_judging += [leaf.rubric_prompt or leaf.provider for leaf in case.leaves()]
+    is_read = has_scripts(case) or any(own_judging)
     return {**case.vars, "row": _filled(case.row.cells) if is_read else None}
 
 
