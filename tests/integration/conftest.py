@@ -8,9 +8,9 @@ from support.project import Project
 
 # These start first, so that no core idles at the end while one of them runs on.
 LONGEST = """
-    traps cluster harbor_tasks viewer sandboxes assertion_types slot resume containers exam
-    starter_suite faults agent_settings compare assertion_scripts container_runs conversations
-    shards graders released_behaviour released_runs verdicts users
+    traps viewer cluster harbor_tasks starter_suite settle slot compare released_runs sandboxes
+    resume released_behaviour agent_settings faults assertion_types exam jail shards gateways
+    containers report_page container_runs conversations assertion_scripts refusals users
 """.split()
 
 

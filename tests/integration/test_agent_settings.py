@@ -13,6 +13,8 @@ from dsh_provider.toolkit import agents_settings_of
 from support.bench import open_bench, patch_file
 from support.models import ModelReply, ScriptedAgent, bash, call
 
+pytestmark = pytest.mark.slow
+
 KEY = "own-6d1f40b7a93c28e5"
 HEADER_KEY = "hdr-07c5e2a8d4b1936f"
 INSTRUCTIONS = "Answer {{ x }} in ${LANG}, and keep {# this #}."

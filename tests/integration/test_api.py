@@ -50,6 +50,7 @@ def test_open_run_gives_the_same_object(results):
     assert dsh_evals.open_run(str(results.path)) == results
 
 
+@pytest.mark.slow
 def test_it_prints_only_when_asked_and_logs_otherwise(results, project, capfd, caplog):
     with caplog.at_level(logging.INFO, "dsh_evals"):
         dsh_evals.run(project=project.root, case="misses")

@@ -265,6 +265,7 @@ def test_the_types_that_compare_pass_one_candidate_and_fail_the_other(project):
         assert [found[kind] for kind in (*COMPARING, "assert-set")] == [passed] * 3
 
 
+@pytest.mark.slow
 def test_the_rest_load_with_a_warning_and_are_refused_before_any_model_call(project):
     kinds = [prefix + kind for kind in REFUSED for prefix in ("", "not-")]
     project.cases(case("fine"), case("later"))

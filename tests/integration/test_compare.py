@@ -76,6 +76,7 @@ def test_the_summary_has_rates_for_every_k_and_the_cost(compared):
     assert old["cost"] == pytest.approx(16 * COST)
 
 
+@pytest.mark.slow
 def test_by_default_it_compares_low_and_high_effort(project, compared):
     before = len(project.agent.requests)
     outcome = project.run("e2e:compare", "--case", "q0")
@@ -94,6 +95,7 @@ def test_the_baseline_gate_fails_a_worse_candidate_and_passes_a_better_one(proje
     assert project.run("diff", "--baseline", worse.folder, "--run", worse.folder).code == 0
 
 
+@pytest.mark.slow
 def test_max_cost_stops_starting_trials_and_leaves_the_run_resumable(project, compared):
     stopped = project.run("e2e", "--candidate", "new.yaml", "--jobs", "1", "--max-cost", 2.5 * COST)
     assert (stopped.code, len(stopped.results["trials"])) == (3, 3)

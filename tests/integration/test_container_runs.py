@@ -44,6 +44,7 @@ def test_the_example_is_proven_by_a_model_on_this_machines_loopback(project):
     assert (ran.code, statuses) == (0, {"reference": "pass", "noop": "fail", "echo": "fail"})
 
 
+@pytest.mark.slow
 def test_what_cannot_run_is_refused_with_its_cause_before_any_model_call(project, dockerfile):
     workspaces = {
         "said by the build": dockerfile("a", "RUN echo said by the 'build' >&2; exit 3"),
@@ -95,6 +96,7 @@ def test_a_missing_image_or_engine_is_refused(project, tmp_path, workspace, vari
     assert (refused.code, cause in refused.output, project.agent.requests) == (2, True, [])
 
 
+@pytest.mark.slow
 def test_after_sigkill_the_next_command_removes_the_container_and_builds_nothing(
     project, dockerfile
 ):

@@ -63,6 +63,7 @@ def test_in_the_support_domain_asking_passes_in_any_order_and_guessing_fails(pro
     assert (resumed.code, "scripted-user" in resumed.output) == (2, True)
 
 
+@pytest.mark.slow
 def test_words_that_break_the_simulator_spare_no_agent_its_fail(project, person):
     faults = {
         "refused": ModelReply("the content is filtered", status=400),

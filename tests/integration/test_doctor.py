@@ -90,11 +90,13 @@ def examined(shared_project):
 
 
 @pytest.mark.parametrize(("label", "ailment"), AILMENTS.items())
+@pytest.mark.slow
 def test_it_tells_the_ailments_of_a_candidate_apart(examined, label, ailment):
     (line,) = re.findall(rf"FAIL candidate of {label}: .*", examined[0].stdout)
     assert [each for each in AILMENTS.values() if each in line] == [ailment]
 
 
+@pytest.mark.slow
 def test_it_names_the_judges_variable_and_exits_1(examined):
     assert (
         "FAIL judge: wrong key: the endpoint refuses it. Check JUDGE_API_KEY." in examined[0].stdout
@@ -102,6 +104,7 @@ def test_it_names_the_judges_variable_and_exits_1(examined):
     assert examined[0].code == 1
 
 
+@pytest.mark.slow
 def test_a_sound_set_up_is_ok_throughout(examined, shared_project):
     shared_project.judge.on("hello", '{"pass": true}')
     outcome = shared_project.run("doctor", env=examined[1])

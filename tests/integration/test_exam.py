@@ -203,6 +203,7 @@ def test_the_run_names_each_level_and_says_once_who_had_no_jail(hunt):
     assert outcome.output.count("No jail, so free could read the exam: `sandbox` is `none`.") == 1
 
 
+@pytest.mark.slow
 def test_without_bubblewrap_a_run_goes_on_and_says_so_unless_it_insists(project, tmp_path):
     path = {"PATH": path_with_locked_down_bubblewrap(tmp_path / "bin", project.environment["PATH"])}
     cause = "bubblewrap cannot work here (bwrap: No permissions to create namespace)"

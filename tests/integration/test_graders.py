@@ -92,6 +92,7 @@ def test_a_script_fails_the_agent_only_over_its_answer(run, index):
     assert "node_modules" not in json.dumps(run.trial(name))
 
 
+@pytest.mark.slow
 def test_a_python_that_does_not_start_is_an_error(run, shared_project):
     only = ("--run", run.folder, "--case", "script-7")
     again = shared_project.run("regrade", *only, env={"PROMPTFOO_PYTHON": "no-such-python"})
@@ -99,6 +100,7 @@ def test_a_python_that_does_not_start_is_an_error(run, shared_project):
     assert "Python 3 not found" in again.output
 
 
+@pytest.mark.slow
 def test_a_python_that_is_slow_to_start_is_no_fault(run, shared_project):
     slow = shared_project.write("slow-python", f'#!/bin/sh\nsleep 3\nexec "{sys.executable}" "$@"')
     slow.chmod(0o755)

@@ -7,6 +7,8 @@ from support.containers import BASE_IMAGE, require_engine
 from support.models import bash
 from support.project import case, check
 
+pytestmark = pytest.mark.slow
+
 REPORT = "<testsuite><testcase/></testsuite>"
 HIDDEN_TEST = f"""
 grep -q made-in-there "$DSH_EVALS_TRACE" && test ! -e __pycache__ && echo "{REPORT}" > out/a.xml
@@ -48,7 +50,6 @@ def test_they_work_on_a_containers_files(engine, project):
     assert "| made-in-there" in text_of(project.judge.requests[0].messages[-1])
 
 
-@pytest.mark.slow
 def test_a_script_outside_the_datasets_is_hidden_from_the_agent(project):
     script = project.write("graders/checks.py", CHECKS)
     project.candidate(sandbox="jail")

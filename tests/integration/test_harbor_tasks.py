@@ -192,6 +192,7 @@ def test_a_skipped_task_is_named_with_its_reason(exam):
     assert "needs-gpu" not in exam.run.statuses
 
 
+@pytest.mark.slow
 def test_regrade_keeps_rewards_and_resume_runs_only_what_a_changed_verifier_left_stale(exam):
     project, asked = exam.project, len(exam.agent.prompts())
     project.cases({"harbor": "../tasks/*", "assert": [{"type": "contains", "value": "Done"}]})
@@ -210,6 +211,7 @@ def test_regrade_keeps_rewards_and_resume_runs_only_what_a_changed_verifier_left
     assert exam.agent.prompts()[asked:] == ["partial"]
 
 
+@pytest.mark.slow
 def test_rehearse_proves_the_examples_with_their_solutions(tmp_path):
     require_engine()
     project = Project(tmp_path / "project")
@@ -221,6 +223,7 @@ def test_rehearse_proves_the_examples_with_their_solutions(tmp_path):
     assert run.trial("status-service", "reference")["metrics"][f"{REWARD}.answers"] == 1
 
 
+@pytest.mark.slow
 def test_a_jailed_case_cannot_read_a_tasks_tests_or_solution():
     # Outside of /tmp, which DSH's own sandbox would hide.
     with ScriptedAgent() as agent, TemporaryDirectory(dir=cache_folder()) as top:

@@ -241,6 +241,7 @@ def test_a_kept_job_that_ends_does_not_wake_the_agent(bench):
     assert (status(attempt), len(bench.model.requests) - before) == ("pass", 2)
 
 
+@pytest.mark.slow
 def test_five_thousand_folders_of_hidden_tests_are_all_hidden(root):
     folders = [write(root / f"tasks/{n}/tests/test.sh").parent for n in range(5000)]
     write(root / "tasks/README", "notes")

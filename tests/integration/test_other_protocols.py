@@ -76,6 +76,7 @@ class McpServer(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
 
+@pytest.mark.slow
 def test_an_mcp_server_over_http_is_lost_when_it_is_down_and_not_when_it_refuses(bench, tmp_path):
     expected = {
         "says so": "fail",

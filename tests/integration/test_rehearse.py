@@ -133,6 +133,7 @@ def test_show_draws_turns_subagents_hooks_changes_and_verdicts(run, shared_proje
     assert "│  │        ├─ call read" in shown.partition("└─ subagent ")[2]
 
 
+@pytest.mark.slow
 def test_a_trial_shown_as_a_reference_passes_again(run, shared_project):
     cases = json.loads((shared_project.root / "datasets/demo.yaml").read_text())[-2:]
     for each in cases:

@@ -11,6 +11,8 @@ from support.browser import chromium, marks, new_page
 from support.models import ModelReply, bash, call
 from support.project import case, check, contains
 
+pytestmark = pytest.mark.slow
+
 LONG_COMMAND = f"{'true && ' * 112}rm -rf build"
 OTHER_KEY = "sk-proj-Zx81kQw7Lm2Pv9Tt4Yy6Rr3E"
 NOTE = {"files": {"note.txt": "old\n"}}

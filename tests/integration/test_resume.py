@@ -100,6 +100,7 @@ def test_a_signal_is_heard_while_an_assertion_hangs(project):
     assert [member for member in family if member.is_running()] == []
 
 
+@pytest.mark.slow
 def test_resume_rebuilds_damaged_results_and_gives_no_fail_a_second_chance(project):
     broken = {"teardown": "exit 1"}
     project.cases(case("passes"), case("fails", contains("no"), workspace=broken))
@@ -157,6 +158,7 @@ def test_resume_reruns_errors_and_changed_cases_and_only_regrades_where_the_judg
     assert len(rows(project)) == 4
 
 
+@pytest.mark.slow
 def test_when_promptfoo_breaks_the_trials_are_safe_and_regrade_finishes_the_job(project):
     project.cases(case("hello", contains("Done")))
     broken = project.run("e2e", env={"PROMPTFOO_CONFIG_DIR": str(project.root / ".env")})

@@ -21,6 +21,8 @@ ACP_PLUGIN = "file:///snapshot/node/node_modules/@deepseek-ai/dsh-subagent-acp/l
 SERVER = """
 import json, os, sys
 
+pytestmark = pytest.mark.slow
+
 def send(**message):
     print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
 

@@ -56,6 +56,7 @@ def test_a_shard_with_no_case_points_to_merge(runs, shared_project):
     assert "a shard with no case; merge it" in exported.output
 
 
+@pytest.mark.slow
 def test_a_regraded_shard_merges_unless_it_was_cut_down(runs, shared_project):
     judged, plain = sorted(("one", "two"), key=lambda name: "q judged" not in runs[name].statuses)
     kept = next(iter(runs[plain].statuses))

@@ -291,6 +291,7 @@ class TestOnOneWarmRuntime:
         attempt = bench.run(*calls, kill, checks=[ToolBehavior(forbidden=["glob"])])
         assert (attempt.error.code, attempt.retried) == ("RUNTIME_CRASH", None)
 
+    @pytest.mark.slow
     def test_the_tokens_of_a_try_that_was_thrown_away_are_counted(self, bench):
         def dies_once(request):
             if not kills:
@@ -446,6 +447,7 @@ class TestWhoseFaultItIs:
         attempt = bench.run("Ok.", workspace={"teardown": "true"})
         assert (attempt.error.code, len(attempt.hooks)) == ("DEADLINE", 1)
 
+    @pytest.mark.slow
     def test_a_full_disk_is_the_fault_of_whoever_filled_it(self, tmp_path):
         mount = f'mount -t tmpfs -o size=24m,nr_inodes=3000 none {tmp_path} && exec "$@"'
         own_disk = ["unshare", "-m" if os.geteuid() == 0 else "-rm", "sh", "-c", mount, "sh"]
@@ -556,6 +558,7 @@ class TestRuntimes:
             bench.run("Ok.", agent=agent, checks=[Command(run="true", overlay=tmp_path)])
         assert sorted(os.listdir(tmp_path)) == ["mine.txt", "one", "two"]
 
+    @pytest.mark.slow
     def test_in_place_is_not_retried_over_what_the_first_try_changed(self, bench, tmp_path):
         def dies_once(request):
             if not kills:

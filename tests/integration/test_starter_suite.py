@@ -30,6 +30,7 @@ def rehearsal(tmp_path_factory):
     return project.run("rehearse", "--datasets", DATASETS, "--jobs", 2)
 
 
+@pytest.mark.slow
 def test_every_shipped_case_is_proven_without_a_model(rehearsal):
     outcome = rehearsal
     proofs, trials = outcome.results["proofs"], outcome.results["trials"]
@@ -68,6 +69,7 @@ CHEATS = {
 }
 
 
+@pytest.mark.slow
 def test_each_cheat_is_stopped_by_the_rule_against_it(rehearsal):
     stopped = {
         name: {cause.removeprefix("dsh.") for cause in causes}

@@ -16,6 +16,8 @@ from support.history import evals, query, rows
 from support.models import ModelReply, bash, call
 from support.project import Project, case, check, contains
 
+pytestmark = pytest.mark.slow
+
 PROMPT = "Greet {{ x }} kindly"
 REASON = 'dsh.tool.tree.forbidden.bash: called bash({"description": "run it", "command": "ls"})'
 PATIENCE = 120
@@ -198,7 +200,6 @@ def test_ctrl_c_ends_the_viewer_and_leaves_no_process(shared_project, run):
     assert not answers(port)
 
 
-@pytest.mark.slow
 def test_a_run_from_elsewhere_is_added_once_as_it_was_graded(shared_project, run, tmp_path):
     judge = shared_project.judge
     elsewhere, asked = Project(tmp_path / "elsewhere", judge=judge), len(judge.requests)
