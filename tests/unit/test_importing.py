@@ -87,6 +87,7 @@ def test_the_calls_of_a_reply_count_although_the_agent_spoke_last(tmp_path, repl
     assert [call.name for call in found.attempt.trace.calls()] == ["refund"]
 
 
+REFUSAL = {"error": {"message": "Slow down: 429"}}
 BYE = [*OPENAI["messages"], user("Bye.")]
 UNREAD = {
     "`tool_calls` holds": {"messages": [HI, DONE], "tool_calls": ASKS["tool_calls"]},
@@ -104,7 +105,9 @@ def test_no_verdict_is_given_past_a_reply_or_a_call_that_was_not_read(tmp_path, 
 
 
 @pytest.mark.parametrize("messages", [[HI], BYE, [HI, ASKS, GETS]])
-@pytest.mark.parametrize("failure", [{"status": 429}, {"error": {"message": "Slow down: 429"}}])
+@pytest.mark.parametrize(
+    "failure", [{"status": 429}, REFUSAL, {"response": REFUSAL}, {"response": {"body": REFUSAL}}]
+)
 def test_a_request_that_failed_is_no_fault_of_the_agent(tmp_path, messages, failure):
     record = {"request": {"messages": messages}, "response": None, **failure}
     (found,) = found_in(tmp_path, jsonl(record))
@@ -124,6 +127,12 @@ def test_an_ending_that_is_logged_beside_the_last_message_counts(tmp_path, besid
     (found,) = found_in(tmp_path, jsonl({"messages": [HI, says("Half")], **beside}))
     (turn,) = found.attempt.trace.root.turns
     assert (turn.outcome, len(turn.steps)) == ("max-tokens", 1)
+
+
+def test_a_response_that_was_cut_off_is_known_to_be_without_its_object(tmp_path):
+    cut = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+    (found,) = found_in(tmp_path, jsonl({"input": "Hi.", "output": [says("Half")], **cut}))
+    assert found.attempt.trace.root.turns[0].outcome == "max-tokens"
 
 
 def test_rotated_logs_are_found_in_a_folder(tmp_path):

@@ -8,13 +8,14 @@ from dsh_provider import Attempt
 from dsh_provider.toolkit import busy_seconds, storable, working_directory
 
 from .found import Found
-from .unread import calls_in, explain_missing_reply, require_no_other_calls
+from .unread import calls_in, explain_missing_reply, is_a_refusal, require_no_other_calls
 
 EXPECTED = "it holds no `messages`, and is neither ATIF nor a request to the Responses API"
 
 _IDS = ("id", "trajectory_id", "session_id", "conversation_id", "custom_id")
 _REPLIES = ("response", "completion", "reply", "output")
 _ANTHROPIC_BLOCK = re.compile(r"\w*tool_(?:use|result)|image|document|redacted_thinking")
+_UNHAPPY = ("incomplete", "failed", "cancelled")
 _ENDINGS = ("finish_reason", "stop_reason")
 
 
@@ -145,7 +146,10 @@ def _awaits_a_reply(last: object) -> bool:
 
 def _reply(record: dict[str, Any]) -> tuple[list[Any], set[str]]:
     """The last reply, where it is kept apart from the messages that led to it, and its keys."""
-    if "choices" in record or record.get("object") == "response":
+    is_a_response = record.get("object") == "response" or (
+        isinstance(record.get("output"), list) and record.get("status") in _UNHAPPY
+    )
+    if "choices" in record or is_a_response:
         return [record], {"choices", "output"}
     if record.get("role") == "assistant" and "content" in record:
         return [record], {"content"}
@@ -155,7 +159,7 @@ def _reply(record: dict[str, Any]) -> tuple[list[Any], set[str]]:
             return _with_ending([{"role": "assistant", "content": text}], record), {key}
         case list(items):
             return items, {key}
-        case {"body": dict(whole)} | dict(whole):
+        case {"body": dict(whole)} | dict(whole) if not is_a_refusal(whole):
             return [whole], {key}
     return [], set()
 

@@ -55,8 +55,19 @@ def _name_of(call: object) -> str:
     return ""
 
 
+def is_a_refusal(response: object) -> bool:
+    """An endpoint's error, with no word of the agent's."""
+    return (
+        isinstance(response, dict)
+        and bool(response.get("error"))
+        and not response.keys() & {"role", "choices", "output"}
+    )
+
+
 def _failure(rest: Mapping[str, Any]) -> str | None:
-    if error := rest.get("error"):
+    response = rest.get("response")
+    body = response.get("body", response) if isinstance(response, dict) else {}
+    if error := rest.get("error") or (is_a_refusal(body) and body["error"]):
         return shorten(error if isinstance(error, str) else json.dumps(error), 500)
     statuses = (rest.get(key) for key in ("status", "status_code"))
     return next((f"HTTP {s}" for s in statuses if isinstance(s, int) and s >= 400), None)
