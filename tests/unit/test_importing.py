@@ -46,6 +46,7 @@ SHAPES = {
     "status beside": {**OPENAI, "response": {"status": 200}},
     "reply around the messages": {"messages": [HI, ASKS, GETS], **DONE},
     "calls copied beside": {**OPENAI, "tool_calls": ASKS["tool_calls"], "error": None},
+    "harness's reason beside": {**OPENAI, "stop_reason": "user_left"},
     "atif": to_atif(from_openai(OPENAI["messages"]), agent_version="1"),
 }
 

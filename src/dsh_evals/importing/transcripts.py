@@ -16,7 +16,7 @@ _IDS = ("id", "trajectory_id", "session_id", "conversation_id", "custom_id")
 _REPLIES = ("response", "completion", "reply", "output")
 _ANTHROPIC_BLOCK = re.compile(r"\w*tool_(?:use|result)|image|document|redacted_thinking")
 _UNHAPPY = ("incomplete", "failed", "cancelled")
-_ENDINGS = ("finish_reason", "stop_reason")
+_CUT_OFF = {"finish_reason": "length", "stop_reason": "max_tokens"}
 
 
 def is_transcript(record: object) -> bool:
@@ -127,9 +127,10 @@ def _with_further_reply(record: dict[str, Any], messages: list[Any], reply: list
 
 
 def _with_ending(messages: list[Any], record: dict[str, Any]) -> list[Any]:
-    ending = {key: record[key] for key in _ENDINGS if isinstance(record.get(key), str)}
-    if ending and messages and isinstance(messages[-1], dict):
-        return [*messages[:-1], ending | messages[-1]]
+    """Any other value there may be the harness's own word for why it stopped."""
+    is_cut_off = any(record.get(key) in list(_CUT_OFF.values()) for key in _CUT_OFF)
+    if is_cut_off and messages and isinstance(messages[-1], dict):
+        return [*messages[:-1], messages[-1] | _CUT_OFF]
     return messages
 
 
