@@ -21,8 +21,6 @@ ACP_PLUGIN = "file:///snapshot/node/node_modules/@deepseek-ai/dsh-subagent-acp/l
 SERVER = """
 import json, os, sys
 
-pytestmark = pytest.mark.slow
-
 def send(**message):
     print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
 
@@ -51,6 +49,7 @@ for line in sys.stdin:
     send(id=asked["id"], result=result)
 """
 
+pytestmark = pytest.mark.slow
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is for Linux")
 
 
