@@ -102,6 +102,20 @@ def test_the_planned_trials_name_a_suspect_and_never_confirm_it():
     assert (found.broken, found.unsettled, findings.exit_code) == ([], ["x"], 3)
 
 
+@pytest.mark.parametrize(
+    ("planned", "words"),
+    [
+        ("pp", "Nothing to settle: b did worse than a on no case."),
+        ("pe", "but 1 trial with no verdict could change that."),
+        ("--", "but 2 trials with no verdict could change that."),
+    ],
+)
+def test_there_is_nothing_to_settle_only_once_every_trial_has_a_verdict(planned, words):
+    said = " ".join(plain_text(outline(settled({"x": planned, "y": "pp"}, {}))).split())
+    assert words in said
+    assert ("Nothing to settle" in said) is (planned == "pp")
+
+
 def test_extra_trials_count_in_cost_and_in_no_rate():
     findings = settled({"x": "pf", "y": "pp"}, {"x": "pf pf pf"})
     later = findings.summary["b"]

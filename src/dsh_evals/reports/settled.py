@@ -12,7 +12,11 @@ _WEIGHTIEST_FIRST = ("broken", "open", "unsettled", "cleared")
 
 def settled_sentence(found: Comparison) -> str:
     if not found.suspects:
-        return f"Nothing to settle: {found.after} did worse than {found.before} on no case."
+        seen = f"{found.after} did worse than {found.before} on no case"
+        if found.no_verdict:
+            unknown = plural(found.no_verdict, "trial")
+            return f"No suspect so far: {seen}, but {unknown} with no verdict could change that."
+        return f"Nothing to settle: {seen}."
     parts = [f"No case was shown to be broken in {found.after}."]
     if found.broken:
         parts = [f"BROKEN in {found.after}, beyond chance: {listed(found.broken)}."]
