@@ -117,3 +117,23 @@ def test_a_replay_that_dies_beside_the_trials_is_made_anew(shared_project, run):
     assert killed
     assert shown(shared_project) == EXPECTED
     assert len(evals(shared_project)) == before + 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fed", [False, True], ids=["while it loads", "after the last trial"])
+def test_a_promptfoo_that_was_started_ahead_and_died_unnoticed_is_replaced(
+    shared_project, run, fed
+):
+    folder = RunFolder.open(run.folder)
+    results, planned = folder.results(), folder.manifest.planned()
+    with History(promptfoo_of(shared_project), Masker(frozenset())) as history:
+        history.warm_up()
+        if fed:
+            history.expect(folder.manifest, planned, {})
+            for record, result in zip(folder.records_of(planned), results, strict=True):
+                history.offer(record, result)
+        (replay,) = [p for p in psutil.Process().children() if "eval" in p.cmdline()]
+        replay.kill()
+        history.publish(folder, results, threading.Event())
+    assert shown(shared_project) == EXPECTED
+    assert [each["tags"]["run"] for each in evals(shared_project)].count(folder.manifest.id) == 1

@@ -87,6 +87,7 @@ class History:
         """
         if self._replay and not self._replay.is_of(results):
             self._end()
+        started_ahead = self._job is not None
         with self._ending():
             if not results:
                 return
@@ -99,6 +100,9 @@ class History:
         if not self._show(new, run.manifest, results):
             # The earlier eval stays until one replaces it, for it holds the reviewers' comments.
             self._delete(new, stop)
+            if started_ahead:  # It may have died while it waited, so a fresh one gets a try.
+                self.publish(run, results, stop, cases)
+                return
             raise GradingError(f"promptfoo broke: {self._masker.text(said.strip())[-1500:]}")
         if earlier:
             carry_over(self._promptfoo.history, earlier, new[0])
