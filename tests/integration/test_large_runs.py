@@ -30,6 +30,16 @@ def shown(project):
     return {row["caseId"]: row["status"] for row in rows(project)}
 
 
+def count_evals(project, folder):
+    return [each["tags"]["run"] for each in evals(project)].count(folder.manifest.id)
+
+
+def kill_the_replay(parent):
+    (replay,) = [child for child in parent.children() if "eval" in child.cmdline()]
+    replay.kill()
+    return replay
+
+
 @pytest.fixture(scope="module")
 def run(shared_project):
     """The last trial ends only once the others are in the history."""
@@ -82,8 +92,7 @@ def test_an_eval_that_was_begun_is_replaced_when_a_trial_never_comes(shared_proj
     write_cases(shared_project)
     rest = {name: status for name, status in EXPECTED.items() if name != "case-30"}
     assert regraded.statuses == shown(shared_project) == rest
-    own = RunFolder.open(regraded.folder).manifest.id
-    assert [each["tags"]["run"] for each in evals(shared_project)].count(own) == 1
+    assert count_evals(shared_project, RunFolder.open(regraded.folder)) == 1
 
 
 @pytest.mark.slow
@@ -104,9 +113,7 @@ def test_a_replay_that_dies_beside_the_trials_is_made_anew(shared_project, run):
         while len(rows(shared_project)) != FEWEST_TRIALS - 1:
             assert process.poll() is None
             time.sleep(0.2)
-        (replay,) = [p for p in psutil.Process(process.pid).children() if "eval" in p.cmdline()]
-        replay.kill()
-        killed.append(replay)
+        killed.append(kill_the_replay(psutil.Process(process.pid)))
         return "Done."
 
     killed, before = [], len(evals(shared_project))
@@ -132,8 +139,7 @@ def test_a_promptfoo_that_was_started_ahead_and_died_unnoticed_is_replaced(
             history.expect(folder.manifest, planned, {})
             for record, result in zip(folder.records_of(planned), results, strict=True):
                 history.offer(record, result)
-        (replay,) = [p for p in psutil.Process().children() if "eval" in p.cmdline()]
-        replay.kill()
+        kill_the_replay(psutil.Process())
         history.publish(folder, results, threading.Event())
     assert shown(shared_project) == EXPECTED
-    assert [each["tags"]["run"] for each in evals(shared_project)].count(folder.manifest.id) == 1
+    assert count_evals(shared_project, folder) == 1
