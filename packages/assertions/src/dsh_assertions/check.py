@@ -168,7 +168,8 @@ class Check(Config):
 
         Stored and imported trials are evaluated too. `workspace` is None if the agent's files are
         not available. If `trace.gap()` gives a reason, a rule that the missing calls could change
-        must be undecided. In a run, an exception makes the check undecided.
+        must be undecided. A rule about steps, and not calls, asks `trace.omission()` instead. In a
+        run, an exception makes the check undecided.
         """
 
     @property

@@ -1,4 +1,4 @@
-"""Defines `Attempt`, the stored result of one trial."""
+"""Defines `Attempt`, what a slot returns for one trial: its trace and verdicts, but no status."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Runs one trial: stage, setup, converse, record, check and teardown.
+"""Runs one trial: stage, setup, converse, list the changed files, check and teardown.
 
 Each step returns its result, with its error if it had one. No step changes the result of another.
 The attempt gets the first error, unless a full disk or a damaged container is the agent's fault
@@ -121,8 +121,8 @@ class _ContainerState:
 
 
 @dataclass(frozen=True)
-class _Recorded:
-    """The result of recording the files that the agent left."""
+class _FilesLeft:
+    """The agent's file changes, and any problem with listing them or with the disk."""
 
     changes: Changes | None = None
     warnings: Sequence[str] = ()
@@ -154,12 +154,12 @@ class _Work:
     conversation: ConversationResult = field(default_factory=ConversationResult)
     container: _ContainerState = field(default_factory=_ContainerState)
     user: UserResult = field(default_factory=UserResult)
-    recorded: _Recorded = field(default_factory=_Recorded)
+    files: _FilesLeft = field(default_factory=_FilesLeft)
     checked: _Checked = field(default_factory=_Checked)
 
     @property
     def guards(self) -> list[Rule]:
-        disk = [self.recorded.disk_guard] if self.recorded.disk_guard else []
+        disk = [self.files.disk_guard] if self.files.disk_guard else []
         return [*self.conversation.guards, *self.user.guards, *disk, *self.checked.guards]
 
 
@@ -226,7 +226,7 @@ class _Try:
         in_time("laying out the files", self._stop, lambda: self._workspace.stage(candidate, task))
 
     def _work(self) -> _Work:
-        """Run `setup`, let the agent work, record its files, and check its work.
+        """Run `setup`, let the agent work, list its changes, and check its work.
 
         Return the results of those steps, with their first error.
         """
@@ -243,18 +243,18 @@ class _Try:
         user = self._user.result()
         if trace:
             self._editor.turn_ended(trace)
-        recorded = self._record(trace)
+        files = self._list_changes(trace)
         # The runtime's own files lie on the same disk, so a full disk explains any error of it.
-        turn_error = None if recorded.disk_guard else container.error or conversation.error
-        error = turn_error or recorded.disk_error or self._editor.error
+        turn_error = None if files.disk_guard else container.error or conversation.error
+        error = turn_error or files.disk_error or self._editor.error
         # As under Harbor, an agent that has ended its own runtime still gets its reward.
         is_its_doing = _acted(trace) and (container.out_of_memory or container.runtime_ended_inside)
         is_graded = not error or (self._harbor and is_its_doing)
         check = self._check if is_graded else self._check_after_error
-        checked, check_error = catch(lambda: check(trace, recorded) if trace else None)
-        error = error or recorded.listing_error or check_error
+        checked, check_error = catch(lambda: check(trace, files) if trace else None)
+        error = error or files.listing_error or check_error
         root = str(self._sandbox.root)
-        return _Work(error, root, conversation, container, user, recorded, checked or _Checked())
+        return _Work(error, root, conversation, container, user, files, checked or _Checked())
 
     def _set_up(self) -> None:
         self._hooks.run("setup", self._task.workspace.setup, self._stop)
@@ -262,8 +262,8 @@ class _Try:
         if self._harbor:
             self._harbor.begin()
 
-    def _record(self, trace: Trace | None) -> _Recorded:
-        """List and record the agent's file changes, and find out whether the disk is full.
+    def _list_changes(self, trace: Trace | None) -> _FilesLeft:
+        """List the agent's file changes, and find out whether the disk is full.
 
         Problems are returned in the result, since an unreadable file must not prevent a verdict.
         """
@@ -271,34 +271,34 @@ class _Try:
         if error := error_of(
             lambda: in_time("listing the agent's files", stop, workspace.note_end)
         ):
-            return _Recorded(listing_error=error)
+            return _FilesLeft(listing_error=error)
         changes, error = catch(
             lambda: in_time("comparing the files", stop, lambda: workspace.record(self._masker))
         )
         disk_guard, disk_error = catch(lambda: workspace.full_disk(agent_acted=_acted(trace)))
-        return _Recorded(
+        return _FilesLeft(
             changes=changes or Changes(complete=False),
             warnings=[f"its file changes are not stored: {error.message}"] if error else [],
             disk_guard=disk_guard,
             disk_error=disk_error,
         )
 
-    def _check(self, trace: Trace, recorded: _Recorded) -> _Checked:
+    def _check(self, trace: Trace, files: _FilesLeft) -> _Checked:
         peeking = self._check_peeking(trace)
         guards = [*self._workspace.guards(), *peeking.rules]
-        workspace = None if recorded.listing_error else self._workspace
+        workspace = None if files.listing_error else self._workspace
         if self._harbor:
             verdicts = self._harbor.evaluate(trace, has_files=workspace is not None)
         else:
             verdicts = evaluate(self._checks, trace, workspace, self._stop)
         return _Checked(guards, self._turns.with_earlier_turns(verdicts), peeking.warnings)
 
-    def _check_after_error(self, trace: Trace, recorded: _Recorded) -> _Checked:
+    def _check_after_error(self, trace: Trace, files: _FilesLeft) -> _Checked:
         """Find the failures that an error does not undo: peeking, and files of earlier turns."""
         peeking = self._check_peeking(trace)
         # A disk that something else filled may have kept the agent from writing its files.
         failed = self._turns.failed() | (self._harbor.failed() if self._harbor else {})
-        failed_in_turns = {} if recorded.disk_error else failed
+        failed_in_turns = {} if files.disk_error else failed
         guards = [rule for rule in peeking.rules if rule.passed is False]
         return _Checked(guards, warnings=peeking.warnings, failed_in_turns=failed_in_turns)
 
@@ -330,7 +330,7 @@ class _Try:
         """
         conversation, trace = work.conversation, work.conversation.trace
         error, verdicts = work.error or late_error, list(work.checked.verdicts)
-        warnings = [*conversation.warnings, *work.user.warnings, *work.recorded.warnings]
+        warnings = [*conversation.warnings, *work.user.warnings, *work.files.warnings]
         warnings += work.checked.warnings
         if damage and trace:
             warnings += [f"{error.code}: {error.message}"] if error else []
@@ -343,7 +343,7 @@ class _Try:
             verdicts_before_error=None if judged else verdicts or None,
             failed_in_turns=work.checked.failed_in_turns,
             guards=[*work.guards, *([damage] if damage else [])],
-            changes=work.recorded.changes,
+            changes=work.files.changes,
             turn_changes=self._turns.changes,
             user=work.user.report,
             hooks=self._hooks.runs,

@@ -176,7 +176,7 @@ class Forwarder:
             replayer = route.replayer if names_a_model else None
             recorded = await replayer(exchange) if replayer else None
             with_keys = replace(request, url=url, headers=headers)
-            attempt = _Attempt(self._session, route, with_keys, exchange, client)
+            sender = _Sender(self._session, route, with_keys, exchange, client)
             if isinstance(recorded, Reused):
                 await _reuse(recorded, exchange, client)
                 return exchange
@@ -187,9 +187,9 @@ class Forwarder:
                 model = _MODEL_NAME.search(request.body)
                 name = (request.url, model and model[0], *credentials)
                 endpoint = self._endpoints.setdefault(name, _Endpoint())
-                refusal = await self._with_accepted_parameters(endpoint, attempt)
+                refusal = await self._with_accepted_parameters(endpoint, sender)
             else:
-                refusal = await attempt.run(Limiter())
+                refusal = await sender.run(Limiter())
         except ForbiddenError as error:
             refusal = _Refusal.ours(403, "AUTH", str(error))
         finally:
@@ -201,24 +201,24 @@ class Forwarder:
         return exchange
 
     async def _with_accepted_parameters(
-        self, endpoint: _Endpoint, attempt: "_Attempt"
+        self, endpoint: _Endpoint, sender: "_Sender"
     ) -> _Refusal | None:
         """Send a model request, and again with each change of parameters that a refusal asks for.
 
         Return the last refusal, or None if the client was sent a reply. A change is kept for later
         requests only if the endpoint then accepts the request.
         """
-        route, exchange = attempt.route, attempt.exchange
+        route, exchange = sender.route, sender.exchange
         rewrites = endpoint.rewrites.get(route.may_relax, [])
         while True:
             exchange.sent = exchange.request and rewritten(exchange.request, rewrites)
             if rewrites and exchange.sent:
                 body = json.dumps(exchange.sent, separators=(",", ":")).encode()
-                attempt.request = replace(attempt.request, body=body)
+                sender.request = replace(sender.request, body=body)
             if route.timeouts.rate_limit:
-                refusal = await self._within_rate_limit(route, exchange, endpoint, attempt.run)
+                refusal = await self._within_rate_limit(route, exchange, endpoint, sender.run)
             else:
-                refusal = await attempt.run(Limiter())
+                refusal = await sender.run(Limiter())
             if not refusal:
                 if rewrites:
                     endpoint.rewrites[route.may_relax] = rewrites
@@ -233,9 +233,9 @@ class Forwarder:
         route: Route,
         exchange: Exchange,
         endpoint: _Endpoint,
-        attempt: Callable[[Limiter], Awaitable[_Refusal | None]],
+        send: Callable[[Limiter], Awaitable[_Refusal | None]],
     ) -> _Refusal | None:
-        """Repeat `attempt` while a rate limit refuses it, until the time for waiting is over.
+        """Repeat `send` while a rate limit refuses it, until the time for waiting is over.
 
         Return the last refusal, or None if the client was sent a reply. Waits are noted in
         `exchange`. A caller that has waited in vain does not wait again until one of its requests
@@ -258,7 +258,7 @@ class Forwarder:
                     exchange.held_since = None
                 if not may_send:
                     break
-            refusal = await attempt(limiter)
+            refusal = await send(limiter)
             if not (refusal and refusal.status in BUSY_STATUSES and refusal.error.code != "QUOTA"):
                 route.given_up.discard(exchange.caller)
                 return refusal
@@ -273,7 +273,7 @@ class Forwarder:
 
 
 @dataclass
-class _Attempt:
+class _Sender:
     """Sends one request to its server and streams the reply back. `run` can be repeated."""
 
     session: aiohttp.ClientSession
