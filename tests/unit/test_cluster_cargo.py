@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from dsh_evals.cluster.inventory import Relocation, files_of, within
+from dsh_evals.cluster.inventory import Relocation, files_of, path_in_copy
 from dsh_evals.cluster.mirror import mirrors_folder, open_mirror, pack
 from dsh_evals.cluster.requirements import Requirements, require_portable
 from dsh_evals.cluster.work import SlotResources, Variables, Work
@@ -114,11 +114,11 @@ def test_a_mirror_is_filled_once_keeps_digests_and_goes_with_its_last_slot(proje
             assert (again, fetched) == (root, list(chunks))
         trial = PlannedTrial(work.cases[0], "candidate", work.agents[0], 0)
         moved = Relocation(work.agents).spec(trial.spec, root)
-        assert moved.task.workspace.source == within(root, fixture)
+        assert moved.task.workspace.source == path_in_copy(root, fixture)
         assert moved.digests == {
-            within(root, fixture): Lab({}).fixture(within(root, fixture)).digest
+            path_in_copy(root, fixture): Lab({}).fixture(path_in_copy(root, fixture)).digest
         }
-        assert (within(root, fixture) / "empty").is_dir()
+        assert (path_in_copy(root, fixture) / "empty").is_dir()
         assert "permission_mode" not in moved.agent.candidate.model_fields_set
     assert list(mirrors_folder().iterdir()) == []
 

@@ -23,7 +23,7 @@ from ..errors import RefusalError
 from .connection import CANNOT_LOAD
 from .executor import WorkerLostError
 from .install import difference, installed
-from .inventory import Relocation, within
+from .inventory import Relocation, path_in_copy
 from .mirror import cleanup_if_killed, mirrors_folder, open_mirror
 from .requirements import Requirements
 from .work import SlotResources, Variables
@@ -116,7 +116,7 @@ class SlotActor:
 
             The originals stay, since the worker may share the driver's disk.
             """
-            return [*paths, *(within(root, path) for path in paths)]
+            return [*paths, *(path_in_copy(root, path) for path in paths)]
 
         lab = Lab(
             variables.over(os.environ),
@@ -126,7 +126,7 @@ class SlotActor:
             keys=variables.keys,
             shared={
                 "DSH_EVALS_RUN": setup.run,
-                "DSH_EVALS_DATASETS": str(within(root, setup.datasets)),
+                "DSH_EVALS_DATASETS": str(path_in_copy(root, setup.datasets)),
             },
         )
         lab.stopping, lab.aborting = self._stopping, self._aborting

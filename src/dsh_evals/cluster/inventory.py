@@ -178,7 +178,7 @@ def real(path: Path) -> Path:
     return Path(os.path.realpath(path.parent), path.name)
 
 
-def within(root: Path, path: Path) -> Path:
+def path_in_copy(root: Path, path: Path) -> Path:
     """Return where the driver's absolute `path` lies in a worker's copy at `root`."""
     return root.joinpath(*path.parts[1:])
 
@@ -207,7 +207,7 @@ class Relocation:
 
     def _moved(self, value: Any, root: Path) -> Any:
         if isinstance(value, Path):
-            return within(root, self._real(value))
+            return path_in_copy(root, self._real(value))
         if isinstance(value, list | tuple):
             return type(value)(self._moved(item, root) for item in value)
         if isinstance(value, dict):

@@ -86,26 +86,25 @@ class Checklist:
         """
         check_imported(attempt, self.checks, stop, is_graded=bool(harbor))
         if harbor and harbor.reward:
-            self._add_reward(attempt, harbor.reward, harbor.lacks)
+            self._add_reward(attempt, harbor.reward, harbor.why_no_trace)
             return []
         if self._asks_for_health or attempt.error or not attempt.trace or attempt.trace.omission():
             return []
         return _drop_unrecorded_rules(attempt)
 
-    def _add_reward(self, attempt: Attempt, reward: Verdict, lacks: str | None) -> None:
+    def _add_reward(self, attempt: Attempt, reward: Verdict, why_no_trace: str | None) -> None:
         """Add Harbor's reward to an attempt's verdicts.
 
-        The health verdict is cleared, unless `--checks` asks for it. `lacks` says why the trial has
-        no trace, and becomes a warning. A pass then becomes an error if an assertion needs the
-        answer.
+        The health verdict is cleared, unless `--checks` asks for it. A trial with no trace gets a
+        warning, and its pass becomes an error if an assertion needs the answer.
         """
         if not self._asks_for_health:
             attempt.verdicts[0] = Verdict()
         attempt.verdicts.append(reward)
-        if lacks:
-            attempt.warnings.append(f"the trial has no trace: {lacks}")
-        if lacks and reward.passed and not all(leaf.is_ours for leaf in self.case.leaves()):
-            why = f"the checks need the agent's answer, and there is no trace: {lacks}"
+        if why_no_trace:
+            attempt.warnings.append(f"the trial has no trace: {why_no_trace}")
+        if why_no_trace and reward.passed and not all(leaf.is_ours for leaf in self.case.leaves()):
+            why = f"the checks need the agent's answer, and there is no trace: {why_no_trace}"
             attempt.verdicts, attempt.error = [], ModelError(code=UNREADABLE, message=why)
 
 

@@ -3,7 +3,6 @@
 A file of transcripts has one on each line, or one JSON document for them all.
 """
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -18,13 +17,14 @@ from dsh_provider.dsh.payloads import storable
 from dsh_provider.dsh.session_logs import SessionLog, SessionLogs, logs_beside, sessions_of
 from dsh_provider.files.fixture import is_run_folder
 from dsh_provider.imported import busy_seconds
-from dsh_provider.lines import MAX_LINE_BYTES, UnreadableError, read_lines
+from dsh_provider.lines import UnreadableError, read_lines
 
 from ..errors import RefusalError
 from ..text import command_line, plural, short_path
 from .found import Found
 from .harbor_trials import is_harbor_trial, read_harbor_trial
-from .trajectories import files_named_in, joined
+from .json_files import TOO_LONG, document_lines, parse_json
+from .trajectories import files_named_in, with_referenced_files
 from .transcripts import EXPECTED, is_transcript, read_record
 
 MAX_TRACES = 20_000
@@ -32,7 +32,6 @@ MAX_TRACES = 20_000
 # With the number or the date that a rotated log gets.
 _DATA = re.compile(r".+\.(?:json|jsonl|ndjson)(?:[.-]\d[\d_-]*)?(?:\.(?:gz|zstd?))?", re.IGNORECASE)
 _NEVER = {".git", "node_modules", ".venv", "__MACOSX"}
-_TOO_LONG = f"it is longer than {MAX_LINE_BYTES >> 20} MiB"
 _BY_LINE = {".jsonl", ".ndjson"}
 _FIRST_LINES = 50
 _CONVERT = (
@@ -156,7 +155,7 @@ def _read_file(path: Path, name: str, used: set[Path]) -> Iterator[Found]:
     """
     by_line = bool(_BY_LINE.intersection(suffix.lower() for suffix in path.suffixes))
     try:
-        document = _parse(_whole(path, by_line=by_line))
+        document = parse_json(_whole(path, by_line=by_line))
     except UnreadableError as error:
         yield Found.unreadable(name, str(error))
     except _ByLineError:
@@ -165,7 +164,7 @@ def _read_file(path: Path, name: str, used: set[Path]) -> Iterator[Found]:
         yield from _lines(path, name) if by_line else [Found.unreadable(name, str(error))]
     else:
         own = {path.resolve()}
-        records = list(_records(joined(document, path.parent, own), name))
+        records = list(_records(with_referenced_files(document, path.parent, own), name))
         used |= own if len(own) > 1 else set()
         if not any(is_transcript(record) for record, _ in records):
             raise _NoTranscriptError
@@ -201,9 +200,7 @@ def _whole(path: Path, *, by_line: bool) -> bytes:
     """
     content, filled = bytearray(), 0
     try:
-        for line in read_lines(path):
-            if line is None or len(content) + len(line) > MAX_LINE_BYTES:
-                raise UnreadableError(f"{_TOO_LONG}; write one record on each line, as JSONL")
+        for line in document_lines(path, f"{TOO_LONG}; write one record on each line, as JSONL"):
             filled += bool(line.strip())
             if filled == 2 and line.strip() and _is_json(bytes(content)):
                 raise _ByLineError
@@ -236,7 +233,7 @@ def _other_agents_session(path: Path) -> str | None:
     with suppress(UnreadableError):
         for line in islice(filter(None, read_lines(path)), _FIRST_LINES):
             with suppress(ValueError):
-                match _parse(line):
+                match parse_json(line):
                     case {"sessionId": _, "type": "user" | "assistant", "message": dict()}:
                         return _CONVERT.format("Claude Code", "claude_code.ClaudeCode")
                     case {"type": "session_meta" | "response_item", "payload": dict()}:
@@ -251,8 +248,8 @@ def _each_line(path: Path, name: str) -> Iterator[Found]:
         try:
             line = next(lines)
             if line is None:
-                raise ValueError(_TOO_LONG)
-            records = list(_records(_parse(line), origin)) if line.strip() else []
+                raise ValueError(TOO_LONG)
+            records = list(_records(parse_json(line), origin)) if line.strip() else []
         except StopIteration:
             return
         except UnreadableError as error:
@@ -267,7 +264,7 @@ def _holds_a_transcript(path: Path) -> bool:
     with suppress(UnreadableError):
         for line in filter(None, read_lines(path)):
             with suppress(ValueError):
-                if any(is_transcript(record) for record, _ in _records(_parse(line), "")):
+                if any(is_transcript(record) for record, _ in _records(parse_json(line), "")):
                     return True
     return False
 
@@ -279,24 +276,9 @@ def _records(value: Any, origin: str) -> Iterator[tuple[Any, str]]:
         yield value, origin
 
 
-def _parse(content: bytes) -> Any:
-    try:
-        return json.loads(content.decode(), strict=False)
-    except UnicodeDecodeError:
-        raise ValueError("it is not UTF-8 text; save it as UTF-8") from None
-    except json.JSONDecodeError as error:
-        line = f"line {error.lineno:,}, " if b"\n" in content.strip() else ""
-        at = f"{line}column {error.colno:,}" if content[error.pos :].strip() else "its end"
-        raise ValueError(
-            f"it is not valid JSON ({error.msg.removesuffix(' at')} at {at})"
-        ) from None
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-
-
 def _is_json(content: bytes) -> bool:
     try:
-        _parse(content)
+        parse_json(content)
     except ValueError:
         return False
     return True

@@ -60,8 +60,8 @@ class HarborTrial:
     """Harbor's digest of the task."""
     reward: Verdict | None = None
     cost: float | None = None
-    lacks: str | None = None
-    """Why its trace is empty."""
+    why_no_trace: str | None = None
+    """Why its trajectory could not be read. Its trace is then empty."""
 
 
 @dataclass

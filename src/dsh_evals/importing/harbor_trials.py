@@ -25,7 +25,8 @@ from dsh_provider.dsh.payloads import storable
 from dsh_provider.secrets.environment import secrets_in
 
 from .found import Found, HarborTrial
-from .trajectories import joined, load, one_after_another, read_json, within
+from .json_files import read_json
+from .trajectories import one_after_another, read_trajectory, resolve_inside, with_referenced_files
 
 _RESULT, _CONFIG, _LOG = "result.json", "config.json", "trial.log"
 _TRAJECTORY = "agent/trajectory.json"
@@ -185,7 +186,8 @@ def read_harbor_trial(folder: Path, origin: str) -> Found:
     try:
         trace = _trace(folder, result)
     except ValueError as error:  # The agent can write there, so this must not undo its reward.
-        trace, trial.lacks = Trace(sessions=[Session(complete=False)]), str(storable(str(error)))
+        trace = Trace(sessions=[Session(complete=False)])
+        trial.why_no_trace = str(storable(str(error)))
     _add_spending(result, trace, trial)
     seconds = [(step.agent_execution or _Timing()).seconds for step in result.steps]
     attempt.seconds = None if None in seconds else sum(filter(None, seconds))
@@ -233,8 +235,8 @@ def _trace(folder: Path, result: _Result) -> Trace:
     parts = []
     for place in places or [_TRAJECTORY]:
         with located(place):
-            file = within(folder, place)
-            parts.append(joined(load(file), file.parent, {file}))
+            file = resolve_inside(folder, place)
+            parts.append(with_referenced_files(read_trajectory(file), file.parent, {file}))
     return from_atif(one_after_another(parts), user_may_end=True)
 
 

@@ -1,14 +1,13 @@
 """Joins the files of an ATIF trajectory: its continuations, and subagents in files of their own."""
 
 import json
-import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dsh_provider.lines import MAX_LINE_BYTES, read_lines
+from .json_files import read_json
 
 Trajectory = dict[str, Any]
 
@@ -24,32 +23,17 @@ def files_named_in(line: bytes, folder: Path) -> Iterator[Path]:
     """Yield the files that a line of a trajectory refers to, without parsing the whole line."""
     for found in _REFERENCE.finditer(line):
         with suppress(ValueError):
-            yield within(folder, json.loads(found[1]))
+            yield resolve_inside(folder, json.loads(found[1]))
 
 
-def read_json(file: Path) -> Any:
-    """Read a file as one JSON document. Raises `ValueError` with the cause."""
-    if not os.path.isfile(file):  # `Path.is_file` raises for a name that is too long.
-        raise ValueError("it is missing")
-    content = bytearray()
-    for line in read_lines(file):
-        if line is None or len(content) + len(line) > MAX_LINE_BYTES:
-            raise ValueError(f"it is longer than {MAX_LINE_BYTES >> 20} MiB")
-        content += line
-    try:
-        return json.loads(content, strict=False)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-
-
-def load(file: Path) -> Trajectory:
+def read_trajectory(file: Path) -> Trajectory:
     """Read a JSON file as an ATIF trajectory. Raise `ValueError` if it is unreadable or no ATIF."""
     if not _is_trajectory(document := read_json(file)):
         raise ValueError("it is no ATIF trajectory")
     return dict(document)
 
 
-def joined(trajectory: Any, folder: Path, used: set[Path], depth: int = 0) -> Any:
+def with_referenced_files(trajectory: Any, folder: Path, used: set[Path], depth: int = 0) -> Any:
     """Return an ATIF trajectory with its continuations and subagents read in from their files.
 
     Those files are added to `used`. A file that is unreadable or lies outside of `folder` stays a
@@ -60,8 +44,8 @@ def joined(trajectory: Any, folder: Path, used: set[Path], depth: int = 0) -> An
 
     def take(name: object) -> Trajectory | None:
         with suppress(ValueError):
-            if isinstance(name, str) and (file := within(folder, name)) not in used:
-                part = load(file)
+            if isinstance(name, str) and (file := resolve_inside(folder, name)) not in used:
+                part = read_trajectory(file)
                 used.add(file)
                 return part
         return None
@@ -79,7 +63,8 @@ def joined(trajectory: Any, folder: Path, used: set[Path], depth: int = 0) -> An
         name = reference.get("trajectory_path")
         if not (_has_id(reference) and reference["trajectory_id"] in ids) and (part := take(name)):
             ids_by_file[str(name)] = part["trajectory_id"] = part.get("trajectory_id") or str(name)
-            children.append(joined(part, within(folder, str(name)).parent, used, depth + 1))
+            its_folder = resolve_inside(folder, str(name)).parent
+            children.append(with_referenced_files(part, its_folder, used, depth + 1))
         if str(name) in ids_by_file:
             reference["trajectory_id"] = ids_by_file[str(name)]
     return whole | {"subagent_trajectories": children} if ids_by_file else whole
@@ -129,7 +114,7 @@ def _references(trajectory: Trajectory) -> Iterator[dict[str, Any]]:
                 yield from _objects(result.get("subagent_trajectory_ref"))
 
 
-def within(folder: Path, name: str) -> Path:
+def resolve_inside(folder: Path, name: str) -> Path:
     """Return the file that `name` stands for, or raise `ValueError` if it is outside `folder`."""
     try:
         file = (folder / name).resolve()
