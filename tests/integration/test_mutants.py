@@ -110,6 +110,7 @@ def test_every_report_shows_the_survivors_and_masks_secrets(mutated):
         text = (mutated.folder / name).read_text()
         assert "undo: app.ini" in text
         assert "The assertions stopped" in text
+        assert "Passed but not listed: " in text
     assert "hunter2" not in (mutated.folder / "summary.md").read_text()
     assert "password=hunter2hunter2" in printed(mutated, "secret")
     for file in mutated.folder.rglob("*.*"):

@@ -297,6 +297,18 @@ def test_a_gate_that_could_not_have_failed_says_so(letters, blind):
 
 
 @pytest.mark.parametrize(
+    ("before", "after", "advice"),
+    [
+        ("P", "P", "make the baseline and this run again with --repeat 5"),
+        ("P", "FFFFF", "make the baseline again with --repeat 5"),
+        ("PFFFF", "FFFFF", "add cases, or raise --repeat in both runs"),
+    ],
+)
+def test_a_gate_that_could_not_have_failed_says_which_run_needs_repeats(before, after, advice):
+    assert gate_of(suite(before, before), suite(after, after)).reason.endswith(advice)
+
+
+@pytest.mark.parametrize(
     ("trials", "least", "holds", "reason"),
     [
         ("PPF", 0.667, False, "66.67% is below 66.70%"),

@@ -162,13 +162,14 @@ class Baseline:
             bool(regression or not failure),
         )
         nothing_passed = not any(map(any, after.graded.values()))
+        repeats = max(found.repeats_needed, 5)
         if not failure and (nothing_passed or _cannot_fail(old, new)):
             conclusive = not (nothing_passed or found.suspects)
             few = "the baseline has so few passes that the gate would hold if every trial failed"
             if replayed.left_out:
                 few = "so few trials ran live that the gate would hold if all of those failed"
             reason = f"no case did worse, though {few}" if conclusive else few
-            reason += "" if _is_import(after) else "; add --repeat"
+            reason += "" if _is_import(after) else f"; {_how_to_add_trials(before, after, repeats)}"
         if replayed.left_out and not replayed.lost:
             same = plural(len(replayed.left_out), "trial")
             reason += f" (leaving out {same} that went the same to the end)"
@@ -184,7 +185,7 @@ class Baseline:
         suspects = [case for case in worse if case not in broken]
         # If both runs graded the same traces, chance played no part, so repeats would not help.
         unsettled = [case for case in suspects if case not in certain]
-        repeat = repeat_words(after.manifest.request, max(found.repeats_needed, 5), unsettled)
+        repeat = repeat_words(after.manifest.request, repeats, unsettled)
         return comparison, Gate(
             name="baseline",
             candidate=after.name,
@@ -335,6 +336,14 @@ def _cannot_fail(before: Side, after: Side) -> bool:
     nothing_passes = {case: [False] * len(trials) for case, trials in after.planned.items()}
     worst = check_regression(before.graded, nothing_passes, before.same_traces(after))
     return worst.holds and bool(worst.suspects)
+
+
+def _how_to_add_trials(before: Side, after: Side, repeats: int) -> str:
+    """Return advice for a gate that has too few trials. `repeats` is the number to aim for."""
+    runs = {"the baseline": before, "this run": after}
+    if short := [name for name, side in runs.items() if side.manifest.request.repeat < repeats]:
+        return f"make {' and '.join(short)} again with --repeat {repeats}"
+    return "add cases, or raise --repeat in both runs"
 
 
 def repeat_words(request: Request, repeats: int, cases: Sequence[str] = ()) -> list[str]:

@@ -29,5 +29,7 @@ def mutants_tried(proofs: Sequence[Proof]) -> str | None:
     text = f"The assertions stopped {stopped:,} of {plural(counted, 'mutant')}"
     text = text if counted else "No mutant counts"
     text += f", with {undecided:,} undecided." if undecided else "."
+    if unlisted := passed - sum(len(proof.survivors) for proof in proofs):
+        text += f" Passed but not listed: {unlisted:,} allowed, or ending as a listed mutant does."
     more = f" Not counted: {same:,} that ended with the reference's own files and answer."
     return text + (more if same else "")

@@ -104,7 +104,8 @@ class MutantRounds:
 
     def run(self, jobs: int, before_trial: Callable[[int, PlannedTrial], None]) -> None:
         if self._last and not self._run.stop.is_set():
-            say(f"Trying {plural(len(self._last), 'mutant')}.")
+            mutants = plural(len(self._last), "mutant")
+            say(f"Trying {mutants}. Some may run again, and then each reference runs once more.")
             trials = self._trials()
             rounds, keys = FollowUpRounds(self._next_round, trials), {t.key for t in trials}
             schedule = Schedule(trials, jobs, known_errors=keys, follow_ups=rounds)
