@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -268,6 +269,21 @@ def test_a_replayed_trial_counts_again_only_if_its_status_changed(nights, capsys
     breaks = cases["breaks"]
     assert (breaks["state"], breaks["since"], breaks["passed"]) == ("broken", 4, 1)
     assert "2 trials replayed to the end" in capsys.readouterr().out
+
+
+def test_the_confirming_run_goes_into_the_folder_that_history_reads(nights):
+    nights.add({"breaks": "P", "mends": "F"})
+    nights.add({"breaks": "F", "mends": "P"})
+
+    def places():
+        commands = written(nights.folder)["confirmCommands"]
+        return [Path(command.split(" --out ")[1]).resolve() for command in commands]
+
+    first, second = places()
+    assert first != second
+    assert first.parent == second.parent == nights.folder
+    first.mkdir()
+    assert first not in places()
 
 
 def test_a_coin_toss_is_unconfirmed_until_the_printed_command_has_run(nights, capsys):

@@ -168,7 +168,8 @@ def history(options: Options) -> Exit:
     if not runs:
         where = ", ".join(map(short_path, places))
         raise RefusalError(f"found no graded run of an agent in {where}; make one, or use --run")
-    found = History(runs, left_out)
+    folders = (place for place in options.run if place not in run_folders(place))
+    found = History(runs, left_out, next(folders, None))
     say(plain_text(summary(found)).lstrip("\n"))
     if out := options.out:
         with writing_to(out):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from math import comb
+from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
 from ...store import CandidateInfo, Status
@@ -145,8 +146,12 @@ class Track:
 class History:
     """Follows each case through a list of past runs, which are in order of time."""
 
-    def __init__(self, runs: Sequence[PastRun], left_out: Sequence[LeftOut] = ()) -> None:
+    def __init__(
+        self, runs: Sequence[PastRun], left_out: Sequence[LeftOut] = (), folder: Path | None = None
+    ) -> None:
         self.runs, self.left_out = runs, left_out
+        self.folder = folder
+        """The folder of runs that `--run` named. A new run must lie in it to join this history."""
         self._judged = {case for run in runs for case in run.judged}
         self._simulated = {case for run in runs for case in run.simulated}
         # A trace keeps its id through a regrade, a merge and a copy.

@@ -4,6 +4,7 @@ The runs are numbered from 1, to match the grid's columns with the table of runs
 shift when old runs are dropped, so a sentence names a run by its label or its date.
 """
 
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -188,6 +189,10 @@ def _confirming_commands(history: History, tracks: list[Track]) -> list[str]:
         elif len(cases) > _MOST_TO_REPEAT:
             domains = dict.fromkeys(track.case.domain for track in members)
             chosen = [word for domain in domains for word in ("--domain", domain)]
+        if history.folder:
+            name = f"{history.runs[newest].path.name}-confirm-{members[0].state}"
+            places = (history.folder / f"{name}-{number}" for number in count(1))
+            chosen += ["--out", next(place for place in places if not place.exists())]
         commands.append(command_line(*words, *chosen))
     return commands
 
