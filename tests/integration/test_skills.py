@@ -130,10 +130,13 @@ def test_the_evals_in_a_skills_own_folder_cannot_be_read(shop, shared_project):
 
 def test_missed_and_unexpected_loads_are_listed_and_change_no_status(shop):
     (summary,) = shop.results["summary"].values()
+    counts = {"loaded": 1, "loadedAsExpected": 0}
     assert summary["skills"] == {
-        "refunds": {"expected": 0, "loaded": 1, "missed": [], "unexpected": ["loads"]},
-        "shipping": {"expected": 1, "loaded": 1, "missed": ["own"], "unexpected": []},
+        "refunds": {"expected": 0, **counts, "missed": [], "unexpected": ["loads"]},
+        "shipping": {"expected": 1, **counts, "missed": ["own"], "unexpected": []},
     }
+    # A load in another case does not make up for the one that was missed.
+    assert " 0 of 1 1 own - " in " ".join(shop.stdout.split())
     assert shop.code == 0
     assert "unexpected in" in shop.stdout
     assert "unexpected in" in (shop.folder / "summary.md").read_text()

@@ -17,6 +17,8 @@ class SkillLoads(Record):
     """The number of trials that loaded it, expected or not. The `skill` tool in any session counts,
     and so does a `/name` in the prompt.
     """
+    loaded_as_expected: int = 0
+    """The number of trials that loaded it, and whose case expects it."""
     missed: list[str] = []
     """The cases that expect it, with a trial that did not load it."""
     unexpected: list[str] = []
@@ -39,6 +41,7 @@ def skill_loads(manifest: Manifest, results: Iterable[TrialResult]) -> dict[str,
             )
             loads.expected += is_expected
             loads.loaded += is_loaded
+            loads.loaded_as_expected += is_expected and is_loaded
             cases = loads.missed if is_expected else loads.unexpected
             if expected is not None and is_expected != is_loaded and result.case_id not in cases:
                 cases.append(result.case_id)

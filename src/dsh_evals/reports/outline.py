@@ -101,7 +101,8 @@ def _answer(findings: Findings) -> Answer:
 
 def _skills(findings: Findings) -> Iterator[Block]:
     rows = [
-        [name, label, f"{loads.expected:,}", f"{loads.loaded:,}"]
+        [name, label, f"{loads.loaded_as_expected:,} of {loads.expected:,}"]
+        + [f"{loads.loaded - loads.loaded_as_expected:,}"]
         + [listed(cases) or "-" for cases in (loads.missed, loads.unexpected)]
         for name, label, loads in skills.skill_rows(findings)
     ]

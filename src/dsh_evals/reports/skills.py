@@ -3,8 +3,11 @@
 from ..analysis.findings import Findings
 from ..analysis.skills import SkillLoads
 
-COLUMNS = ["skill", "candidate", "expected", "loaded", "missed in", "unexpected in"]
-HOW_TO_READ = "Expected and loaded count trials. A missed or unexpected load changes no status."
+COLUMNS = ["skill", "candidate", "when expected", "other loads", "missed in", "unexpected in"]
+HOW_TO_READ = (
+    '"When expected" counts the trials that loaded the skill, of those that should have. '
+    "A missed or unexpected load changes no status."
+)
 
 
 def skill_rows(findings: Findings) -> list[tuple[str, str, SkillLoads]]:
