@@ -170,12 +170,24 @@ class _Program(invoke.Program):
             super().parse_cleanup()
 
 
+def _misplaced_flag(error: Exception) -> str | None:
+    """Return a message for a flag that only other tasks take, or None for any other error."""
+    for word in str(error).split("'")[1:2]:
+        flag = word.partition("=")[0]
+        takers = [task for task in TASKS if flag in map(spelled, options_of(task).flags_of(task))]
+        if takers and str(error).startswith("No idea"):
+            return f"{flag} works only after these tasks: {', '.join(takers)}."
+    return None
+
+
 @contextmanager
 def _refusing_usage_errors() -> Iterator[None]:
     try:
         yield
     except (invoke.ParseError, ValueError) as error:
-        message = f"{error}\n--help lists the tasks, and TASK --help its flags."
+        message = (
+            f"{_misplaced_flag(error) or error}\n--help lists the tasks, and TASK --help its flags."
+        )
         raise invoke.Exit(message, int(Exit.REFUSED)) from None
     except invoke.Exit as ending:  # With no code, it follows --help or --version.
         raise invoke.Exit(ending.message, ending.code and int(Exit.REFUSED)) from None

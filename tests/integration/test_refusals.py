@@ -129,6 +129,13 @@ def test_a_usage_error_exits_with_2(program, words):
     assert (ran.returncode, "--help lists the tasks" in ran.stderr) == (2, True)
 
 
+@pytest.mark.parametrize("flag", ["--sample", "--sample=4"])
+def test_a_flag_of_other_tasks_is_refused_with_their_names(project, flag):
+    ran = project.run("rehearse", flag)
+    assert ran.code == 2
+    assert "--sample works only after these tasks: e2e, e2e:compare, ablate." in ran.output
+
+
 def test_a_domain_after_the_task_is_not_taken_for_a_second_task(project):
     project.cases(case("hello", contains("x")), domain="smoke")
     project.write("tasks.py", (CHECKOUT / "tasks.py").read_text())

@@ -65,7 +65,7 @@ class Forecast:
 
     def _describe_basis(self) -> Iterator[str]:
         if not self.runs:
-            yield "No earlier run has trials like these; a run with --sample gives some."
+            yield "No earlier run has trials like these. To get some, run a few without --dry-run."
             return
         yield f"Judged from {', '.join(map(short_path, self.runs))}:"
         yield from (f"  {plural(n, 'trial')} by {like}" for like, n in self.basis.items())
