@@ -20,7 +20,7 @@ from .replay import difference_groups
 from .sharing import mask_for
 from .splits import Chart, Splits, run_took
 from .terms import explain
-from .wording import commit_of, named, per_trial, spent_by, warned_cases
+from .wording import HOW_TO_SETTLE, commit_of, named, per_trial, spent_by, warned_cases
 
 _STYLES = ["report.css", "trial.css", "parts.css", "failures.css", "live.css", "review.css"]
 _SCRIPTS = [
@@ -95,5 +95,6 @@ def page_html(
         commit_of=commit_of,
         named=named,
         per_trial=per_trial,
+        how_to_settle=HOW_TO_SETTLE,
         spent_by=spent_by,
     )

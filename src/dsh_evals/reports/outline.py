@@ -24,6 +24,7 @@ from .dialogue import masked_key_note
 from .replay import WHAT_IS_REUSED, difference_groups, replay_sentences
 from .terms import explain
 from .wording import (
+    HOW_TO_SETTLE,
     MOST_NAMES,
     REHEARSAL,
     case_rates,
@@ -225,7 +226,7 @@ def _gate(gate: Gate) -> Iterator[Block]:
         yield from _names("Also did worse" if gate.broken else "Did worse", gate.suspects)
     else:
         yield from _names("Suspects, which chance could explain", gate.suspects)
-        yield Paragraph("To settle them, run this before and after the change, and diff the runs:")
+        yield Paragraph(HOW_TO_SETTLE)
         yield CommandLine(gate.repeat_command)
 
 

@@ -24,6 +24,10 @@ REHEARSAL = (
     "REHEARSAL: the model was scripted. This tests the cases and the pipeline, and says nothing "
     "about any agent."
 )
+HOW_TO_SETTLE = (
+    "To settle them, run this command, and run it again with the baseline's agent. "
+    "Then compare the two runs with `dsh-evals diff --baseline OLD --run NEW`."
+)
 _SHORT_COMMIT = 8
 MOST_NAMES = 30
 _LONGEST_NAME = 200
