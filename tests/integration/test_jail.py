@@ -10,13 +10,16 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
 from dsh_assertions import Command
 from dsh_provider import Slot
 from dsh_provider.cache import cache_folder
+from dsh_provider.sandboxes.jail import WHOLE_MACHINE, start_in_jail
 from dsh_provider.sandboxes.processes import owned_by
+from dsh_provider.sandboxes.programs import find_program
 from support.bench import patch_file
 from support.jails import MCP_SERVER, needs_jail
 from support.models import ScriptedAgent, bash, call
@@ -94,6 +97,22 @@ def test_a_runtime_outlives_the_thread_that_started_it(bench):
         thread.submit(bench.run, "Ok.").result()
         runtimes = bench.runtimes()
     assert (status(bench.run("Ok.")), len(runtimes), bench.runtimes()) == ("pass", 1, runtimes)
+
+
+def test_a_jails_own_mounts_leave_out_those_of_other_programs(tmp_path):
+    ours, theirs = tmp_path / "our mount", tmp_path / "theirs"
+    ours.mkdir()
+    theirs.mkdir()
+    machine = [str(find_program("bwrap")), *WHOLE_MACHINE, "--tmpfs", str(theirs), "--"]
+    mounts, pipes = [*WHOLE_MACHINE, "--tmpfs", str(ours)], {"stdin": PIPE, "stdout": PIPE}
+    jailed = start_in_jail(["sh", "-c", "echo; cat"], mounts, machine, **pipes)
+    with jailed.process as process:
+        process.stdout.readline()
+        every, own = jailed.mounts(), jailed.mounts(only_own=True)
+        theirs.rmdir()
+        assert (jailed.mounts() == every, jailed.mounts(only_own=True)) == (False, own)
+        ours.rmdir()
+        assert jailed.mounts(only_own=True) != own
 
 
 def test_what_appears_or_is_replaced_after_the_start_is_hidden_too(bench, root):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -20,6 +21,7 @@ from .programs import ALLOW_NAMESPACES, USE_LINUX, find_program, why_missing
 
 WHOLE_MACHINE = ("--dev-bind", "/", "/")
 _PROBE_SECONDS = 60
+_ESCAPED = re.compile(rb"[ \t\n\\]")  # A mount table writes these in octal.
 
 
 def git_folders(folder: Path) -> list[Path]:
@@ -50,16 +52,22 @@ class Jailed:
     process: "subprocess.Popen[Any]"
     init: psutil.Process | None
     """The jail's first process, or None if it never started. When it ends, all the others end."""
+    arguments: Sequence[str]
+    """The arguments with which bubblewrap made its mounts."""
 
-    def mounts(self) -> bytes:
-        """Return the text of the jail's current mount table, or nothing if it cannot be read.
+    def mounts(self, *, only_own: bool = False) -> list[bytes]:
+        """Return the lines of the jail's current mount table, or none if it cannot be read.
 
-        Removing or renaming a mount point changes it.
+        Removing or renaming a mount point changes them. `only_own` leaves out the mounts that the
+        jail inherits from the machine.
         """
         try:
-            return Path(f"/proc/{self.init.pid}/mountinfo").read_bytes() if self.init else b""
+            table = Path(f"/proc/{self.init.pid}/mountinfo").read_bytes() if self.init else b""
         except OSError:
-            return b""
+            return []
+        own = {_ESCAPED.sub(lambda c: b"\\%03o" % c[0][0], os.fsencode(a)) for a in self.arguments}
+        lines = filter(None, table.split(b"\n"))
+        return [line for line in lines if not only_own or line.split(b" ")[4] in own]
 
     def end(self) -> None:
         """End every process in the jail."""
@@ -135,7 +143,7 @@ def start_in_jail(
                 init = psutil.Process(pid)
                 if as_root:
                     _map_users_to_themselves(pid)
-        return Jailed(process, init)
+        return Jailed(process, init, mounts)
 
 
 def _start_on_a_lasting_thread(command: list[str], **options: Any) -> "subprocess.Popen[Any]":

@@ -67,7 +67,7 @@ class LocalSandbox(Sandbox):
         self._linked: frozenset[Path] = frozenset()
         self._command_needs = Needs()
         self._runtime_needs = Needs()
-        self._runtime_mounts: list[bytes] = []
+        self._runtime_mounts: list[list[bytes]] = []
         self._files_before_runtime: set[str] = set()
         self._runtime_uses_tmp = False
         self._last_layout: Layout | None = None
@@ -156,8 +156,10 @@ class LocalSandbox(Sandbox):
         """
         return not self._runtime_uses_tmp and self._mounts_of_runtime() == self._runtime_mounts
 
-    def _mounts_of_runtime(self) -> list[bytes]:
-        return [jailed.mounts() for jailed in self._jails.get("runtime", ())]
+    def _mounts_of_runtime(self) -> list[list[bytes]]:
+        # With full access, the jail has every mount of the machine, such as those of containers.
+        only_own = self._runtime_needs.full_access
+        return [jailed.mounts(only_own=only_own) for jailed in self._jails.get("runtime", ())]
 
     @contextmanager
     def showing(self, scripts: Collection[Path], named: Collection[Path]) -> Iterator[None]:
