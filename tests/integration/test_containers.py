@@ -3,11 +3,14 @@
 import base64
 import socket
 import uuid
+from contextlib import ExitStack
 
 import pytest
 
 from dsh_assertions import Command, Files
 from dsh_provider import Agent, Candidate, Task
+from dsh_provider.errors import TrialError
+from dsh_provider.sandboxes.container.sandbox import Container
 from dsh_provider.spec.candidate import EvalData
 from support.containers import BASE_IMAGE, ENGINES, containers_of, engine, require_engine
 from support.models import ModelReply, bash, call
@@ -190,6 +193,19 @@ def test_nothing_else_that_an_agent_does_spares_it_a_fail(bench, command):
     attempt = bench.run(bash(command), bash("true"), "Ok.", checks=checks, workspace=APP)
     assert (attempt.error, attempt.undecided, attempt.retried) == (None, [], None)
     assert not any(verdict.passed for verdict in attempt.verdicts[1:])
+
+
+def test_a_script_of_ours_that_times_out_is_not_run_again(bench):
+    task = Task(prompt="Go.", workspace=APP)
+    container = Container(bench.slot._site)
+    with ExitStack() as stack:
+        stack.callback(container.release)
+        container.reset(bench.agent.candidate, task, None)
+        control = container.instance.control
+        with pytest.raises(TrialError):
+            control.script("echo ran >> /runs; sleep 300", seconds=1)
+        reply = control.script("touch /runs && cat /runs")
+    assert (reply.ok, reply.text.count("ran") <= 1) == (True, True)
 
 
 @slow

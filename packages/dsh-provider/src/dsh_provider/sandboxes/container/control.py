@@ -61,18 +61,21 @@ class Control:
     def script(self, text: str, seconds: float = _QUICK_SECONDS) -> Reply:
         """Run a script as root in the container. Return whether it succeeded, and its output.
 
-        If the open shell does not answer, the script is run again in a new one. Raises `TrialError`
-        if that does not answer either.
+        The script runs at most once. Raises `TrialError` if it does not end within `seconds`.
         """
-        request = self._given / uuid.uuid4().hex
-        request.write_bytes(os.fsencode(text))
-        try:
-            with self._lock:
-                if self._process:
-                    with suppress(TrialError):
-                        return self._exchange(request.name, seconds)
+        with self._lock:
+            if self._process:
+                with suppress(TrialError):  # This closes a shell that the agent killed or stopped.
+                    self._send(":", _QUICK_SECONDS)
+            if not self._process:
                 self._start()
-                return self._exchange(request.name, seconds)
+            return self._send(text, seconds)
+
+    def _send(self, script: str, seconds: float) -> Reply:
+        request = self._given / uuid.uuid4().hex
+        request.write_bytes(os.fsencode(script))
+        try:
+            return self._exchange(request.name, seconds)
         finally:
             request.unlink(missing_ok=True)
 
