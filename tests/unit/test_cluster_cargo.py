@@ -97,6 +97,27 @@ def test_a_script_may_read_a_table_but_no_session_of_the_home_beside_it(project)
     assert "home/sessions/a.jsonl" not in files
 
 
+@pytest.mark.parametrize("script", ["grade.sh", "tools/grade.sh", "../grade.sh"])
+def test_what_is_private_stays_here_even_if_a_script_lies_beside_it_or_links_to_it(project, script):
+    private = [".env.local", "runs/old/results.json", ".git/config", "history/promptfoo.db"]
+    private += ["dsh/.credentials.yaml", "../.ssh/id_rsa", "../.netrc", "kept/run/results.json"]
+    for path in (*private, ".env.example", "kept/run/run.json", "tools/.pylintrc", script):
+        project.write(path, "x")
+    for number, path in enumerate([*private[:5], "runs/old", ".git", "kept"]):
+        (project.root / f"tools/link{number}").symlink_to(project.root / path)
+    variables = {
+        "HOME": str(project.root.parent),
+        "DSH_HOME": str(project.root / "dsh"),
+        "PROMPTFOO_CONFIG_DIR": str(project.root / "history"),
+    }
+    project.write("dsh/.credentials.yaml", "version: 1")
+    grades = check("command", run=f'sh "$DSH_EVALS_DATASETS/../{script}"')
+    files = sent(project, work_of(project, case("a", grades), **variables))
+    assert files & {".env", *private} == set()
+    assert {script, "tools/.pylintrc"} <= files
+    assert (".env.example" in files) == (script != "tools/grade.sh")
+
+
 def test_a_mirror_is_filled_once_keeps_digests_and_goes_with_its_last_slot(project):
     fixture = project.root / "datasets/_fixtures/used"
     project.write(fixture / "run.sh", "true").chmod(0o755)

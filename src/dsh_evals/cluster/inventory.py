@@ -20,10 +20,13 @@ from dsh_provider.dsh.needs import (
     settings_files,
     settings_variables,
 )
+from dsh_provider.files.fixture import is_run_folder
 from dsh_provider.files.tree import Entry, Placement
+from dsh_provider.sandboxes.jail import git_folders
 from dsh_provider.spec.trial import AgentSpec
 from dsh_provider.workspace.shell_text import files_named_by
 
+from ..config.project import history_folder
 from ..errors import RefusalError
 from .work import Work
 
@@ -97,6 +100,18 @@ def _imported_by_plugins(work: Work) -> Iterator[Path]:
                     yield path
 
 
+def _private_paths(work: Work) -> set[Path]:
+    """Return the paths that are not sent merely because a folder holds them or links to them.
+
+    They hold secrets or earlier answers. Each is given by its own path and by its target's.
+    """
+    project, variables = work.project, work.lab.variables
+    paths = [project.dotenv, *project.other_dotenvs(), project.runs, history_folder(variables)]
+    paths += git_folders(project.root)
+    paths += [part for agent in work.agents if agent.home for part in private_parts(agent.home)]
+    return {each for path in paths for each in (real(path), Path(os.path.realpath(path)))}
+
+
 class _Inventory:
     """Collects the files to send. Unless told to keep links, it sends their targets too."""
 
@@ -104,8 +119,9 @@ class _Inventory:
         self._work = work
         self.found: dict[Path, Placement] = {}
         self._listed: set[Path] = set()
-        homes = filter(None, (agent.home for agent in work.agents))
-        self._private = [part for home in homes for part in private_parts(home)]
+        self._private = _private_paths(work)
+        self._datasets = real(work.project.datasets)
+        self._users_home = real(Path(work.lab.variables.get("HOME") or Path.home()))
 
     def add(self, given: Path, *, keep_links: bool = False) -> None:
         if given.is_symlink() and not keep_links:
@@ -128,9 +144,14 @@ class _Inventory:
                 "plugin travels with its folder, so give them a folder of their own"
             ) from error
         self._put(folder, Placement("", "folder"))
+        left_out: set[Path] = set()
         for placement in placements:
             path = folder / placement.path
-            if not keep_links and any(map(path.is_relative_to, self._private)):
+            is_users_setting = path.parent == self._users_home and path.name.startswith(".")
+            if not keep_links and (
+                path.parent in left_out or is_users_setting or self._is_private(path)
+            ):
+                left_out.add(path)
                 continue
             if placement.kind == "link" and not keep_links:
                 self._add_link(path)
@@ -143,7 +164,7 @@ class _Inventory:
         """Add a symbolic link, and its target, to the files that are sent to the workers.
 
         The link then points at the worker's copy of the target. A target that is missing, is
-        installed software or is `.env` is not sent.
+        installed software or is private is not sent.
         """
         if link in self.found:
             return
@@ -151,8 +172,14 @@ class _Inventory:
         is_sent = target.exists() and not is_installed(target)
         text = os.path.relpath(target, link.parent) if is_sent else os.readlink(link)
         self._put(link, Placement("", "link", os.fsencode(text)))
-        if is_sent and target != real(self._work.project.dotenv):
+        if is_sent and not any(map(self._is_private, (target, *target.parents))):
             self.add(target)
+
+    def _is_private(self, path: Path) -> bool:
+        """Return whether a path is private, or is a run. A run in the datasets is a case's data."""
+        if path in self._private:
+            return not self._datasets.is_relative_to(path)
+        return is_run_folder(path) and not path.is_relative_to(self._datasets)
 
     def _require_portable(self, link: Path) -> None:
         """Refuse a link that names a project file by its full path, which workers lack."""

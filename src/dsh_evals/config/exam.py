@@ -31,7 +31,6 @@ from .secrets import Secrets
 
 _CASE_SUFFIXES = (".yaml", ".yml", ".csv", ".tsv", ".jsonl")
 _SYSTEM = ("/usr/", "/bin/", "/opt/", "/nix/", f"{sys.base_prefix}/")
-_TEMPLATES = (".example", ".sample", ".template")
 _PACKAGES = {"node_modules", "site-packages"}
 
 
@@ -105,7 +104,7 @@ def hide_exam_files(lab: Lab, project: Project, options: Options, secrets: Secre
     lab.exam.add_inputs(inputs)
     written = {*_case_files(project.datasets), *project.tables(), *inputs, *scripts, project.dotenv}
     lab.exam.add([*written, *_other_names(written, project)])
-    lab.exam.add(file for file in project.root.glob(".env.*") if file.suffix not in _TEMPLATES)
+    lab.exam.add(project.other_dotenvs())
     lab.exam.add([project.runs, *runs, *_runs_beside(runs), history])
     lab.exam.add([*git_folders(project.root), *git_folders(project.datasets.resolve())])
 

@@ -12,6 +12,7 @@ from dsh_dataset_loader.toolkit import cautions, refusals, unloaded_tables
 from ..text import warn
 
 _MOST_WARNINGS = 20
+_TEMPLATES = (".example", ".sample", ".template")
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,10 @@ class Project:
     @property
     def runs(self) -> Path:
         return self.root / "runs"
+
+    def other_dotenvs(self) -> list[Path]:
+        """Return files such as `.env.local`, without templates such as `.env.example`."""
+        return [file for file in self.root.glob(".env.*") if file.suffix not in _TEMPLATES]
 
     def protected(self, *more: Path | None) -> list[Path]:
         """Return the paths that no workspace may hold and no agent may name."""
