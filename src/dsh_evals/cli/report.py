@@ -15,7 +15,7 @@ from ..config.project import Project
 from ..config.secrets import Secrets
 from ..errors import Exit, RefusalError
 from ..grading.promptfoo.cli import GradingError
-from ..grading.promptfoo.database import last_change, rated_runs
+from ..grading.promptfoo.database import UnreadableHistoryError, last_change, rated_runs
 from ..grading.promptfoo.ratings import has_new_ratings
 from ..grading.promptfoo.session import open_promptfoo
 from ..running.interrupts import Interrupts
@@ -97,17 +97,29 @@ class _RatingWatcher:
         """
         if (now := last_change(self.history)) == self._seen:
             return
-        self._seen = now
+        try:
+            self._follow_rated_runs()
+            self._seen = now
+        except UnreadableHistoryError as error:
+            self._warn_once(error)
+
+    def _follow_rated_runs(self) -> None:
         for run_id, folder in rated_runs(self.history).items():
             try:
                 run = self._find(run_id, folder)
                 for each in follow_viewer(run, self.project):
                     what = f"reviewed as {each.status}" if each.status else "review withdrawn"
                     say(f"{short_path(run.path)}: {each.trial}: {what}.")
+            except UnreadableHistoryError:
+                raise
             except (RefusalError, OSError) as error:
-                if str(error) not in self._warned and has_new_ratings(self.history, run_id):
-                    self._warned.add(str(error))
-                    warn(f"Warning: statuses that are set by hand cannot become reviews: {error}")
+                if has_new_ratings(self.history, run_id):
+                    self._warn_once(error)
+
+    def _warn_once(self, error: Exception) -> None:
+        if str(error) not in self._warned:
+            self._warned.add(str(error))
+            warn(f"Warning: statuses that are set by hand cannot become reviews: {error}")
 
     def _find(self, run_id: str, last_known: Path | None) -> RunFolder:
         places = [*(run.path for run in self.named), last_known, *newest_first(self.project.runs)]

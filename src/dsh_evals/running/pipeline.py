@@ -5,7 +5,7 @@ history, and reported.
 """
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -135,8 +135,7 @@ def _execute(
     interrupts = resources.enter_context(Interrupts(lab.stopping, lab.aborting))
     folder = resources.enter_context(source.open_folder(manifest))
     earlier = [options.resume] if options.resume else options.run
-    for path in earlier:
-        collect_ratings(RunFolder.open(path), source.secrets)
+    unread = _collect_ratings(map(RunFolder.open, earlier), source)
     timer = resources.enter_context(RunTimer(folder, clock, earlier).saving())
     cases = {case.id: case for case in source.cases}
     recordings = JudgeRecordings(Recordings(folder.path), source.recorded, lab.masker())
@@ -155,7 +154,7 @@ def _execute(
         source.fill(run)
         clock.switch("grading")
         grades = grading.finish(interrupts.next)
-    collect_ratings(folder, source.secrets)  # The eval that holds them is about to be replaced.
+    unread_now = _collect_ratings([folder], source)  # The eval that holds them is to be replaced.
     results = folder.reviews.applied_to(grades)
     results = without_unjudged(folder, results) if options.offline else results
     extra = grade_extra_trials(run, interrupts.next)
@@ -181,9 +180,13 @@ def _execute(
     judge_waited = promptfoo.assertions.workers.waited_seconds
     findings.notes += _notes_on_waiting([*results, *extra], judge_waited)
     findings.notes += promptfoo.assertions.notes
+    if unread:
+        findings.notes.append(f"Statuses that were set in the viewer may be missing: {unread}.")
     live.stop()
     reports = Reports(folder, findings, baseline, interrupts.first, timer)
     try:
+        if unread_now:
+            raise unread_now
         if waits_for_the_viewer(manifest):
             promptfoo.history.leave_for_the_viewer(folder)
         else:
@@ -195,6 +198,16 @@ def _execute(
     if advice := source.advice(folder, findings):
         say(f"\n{advice}")
     return Finished(folder, findings, interrupts.signalled)
+
+
+def _collect_ratings(runs: Iterable[RunFolder], source: Source) -> GradingError | None:
+    """Store the statuses set by hand in the viewer as reviews, and return the error, if any."""
+    try:
+        for run in runs:
+            collect_ratings(run, source.secrets)
+    except GradingError as error:
+        return error
+    return None
 
 
 def _record_judges(folder: RunFolder, grader: Grader, results: Sequence[TrialResult]) -> int:

@@ -14,10 +14,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
+from ...errors import RefusalError
 from ...store import Status, TrialKey
 from .cli import GradingError
 from .evidence import Json
 
+_LOCK_SECONDS = 60
 _FAILURE_REASONS: dict[Status, int] = {"pass": 0, "fail": 1, "error": 2}
 _STATUS = "CASE WHEN success THEN 'pass' WHEN failure_reason = 2 THEN 'error' ELSE 'fail' END"
 _OF_RUN = "SELECT id FROM evals WHERE json_extract(config, '$.tags.run') = ?"
@@ -28,6 +30,10 @@ _CELLS = """
            json_extract(test_case, '$.metadata.caseId'),
            json_extract(test_case, '$.metadata.repeat')
     FROM eval_results WHERE eval_id = ?"""
+
+
+class UnreadableHistoryError(GradingError, RefusalError):
+    """Raised when promptfoo's database is locked or damaged, so that its content is unknown."""
 
 
 class Cell(NamedTuple):
@@ -144,13 +150,23 @@ def statuses_in_eval(history: Path, eval_id: str) -> list[tuple[int, int, str]]:
 
 
 def _read(history: Path, query: str, *values: str) -> list[Any]:
-    """Return the rows of a query on promptfoo's database, or none on any database error."""
-    address = f"{(history / 'promptfoo.db').as_uri()}?mode=ro"
-    try:
-        with closing(sqlite3.connect(address, uri=True, timeout=60)) as database:
-            return database.execute(query, values).fetchall()
-    except sqlite3.Error:
+    """Return the rows of a query on promptfoo's database, or none if it is not set up yet.
+
+    Raises `UnreadableHistoryError` for any other error.
+    """
+    if not os.path.exists(file := history / "promptfoo.db"):
         return []
+    address = f"{file.as_uri()}?mode=ro"
+    try:
+        with closing(sqlite3.connect(address, uri=True, timeout=_LOCK_SECONDS)) as database:
+            return database.execute(query, values).fetchall()
+    except sqlite3.Error as error:
+        if str(error).startswith(("no such table", "no such column")):
+            return []
+        raise UnreadableHistoryError(
+            f"cannot read {file}, which holds the statuses that were set by hand: {error}; "
+            "end the program that locks it, or move it away if it is damaged"
+        ) from error
 
 
 @contextmanager
@@ -160,7 +176,8 @@ def _writing(history: Path, failure: str) -> Iterator[sqlite3.Connection]:
     A database error becomes a `GradingError` whose message starts with `failure`.
     """
     try:
-        with closing(sqlite3.connect(history / "promptfoo.db", timeout=60)) as database, database:
+        database = sqlite3.connect(history / "promptfoo.db", timeout=_LOCK_SECONDS)
+        with closing(database), database:
             yield database
     except sqlite3.Error as error:
         raise GradingError(f"{failure}: {error}") from error
