@@ -24,6 +24,7 @@ from dsh_provider.dsh.versions import check_versions, is_pinned, runtime_name
 from dsh_provider.image_check import check_image, check_verifier, with_variables
 from dsh_provider.sandboxes.container.images import Images
 from dsh_provider.secrets.environment import without_keys
+from dsh_provider.secrets.masking import map_texts, mask_values
 from dsh_provider.spec.harbor import MAIN
 
 from ..config.project import Project
@@ -123,13 +124,13 @@ class Planner:
                 each.digests[candidate.cwd] = self._lab.fixture(candidate.cwd).digest
         tasks = [each.task for each in cases]
         settings = self.fingerprints.candidate(agent) | {"model": launch.model}
-        settings = self._lab.masker(candidate.eval_data).verbatim(settings)
+        settings = self._storable(settings, agent)
         parts = {part.id: part.value for part in split_parts(agent, self.fingerprints)}
         return CandidateInfo(
             label=label,
             fingerprint=digest(settings),
             settings=settings,
-            parts=self._lab.masker(candidate.eval_data).verbatim(parts),
+            parts=self._storable(parts, agent),
             given=prober.without_patches() if probed else None,
             given_with_patches=prober.with_patches(tasks, self.fingerprints) if probed else {},
             eval_data=candidate.eval_data.model_dump(exclude_unset=True),
@@ -174,6 +175,15 @@ class Planner:
             check = check.model_copy(update=paths)
             return check if self.fingerprints.check(check, case) == key else None
         return None
+
+    def _storable(self, settings: dict[str, Any], agent: Agent) -> dict[str, Any]:
+        """Return a candidate's settings or parts without its keys and the secrets written in it."""
+        hide = partial(mask_values, values=agent.candidate.written_secrets)
+        settings = self._lab.masker(agent.candidate.eval_data).verbatim(settings)
+        return {
+            name: map_texts(value, hide) if name.startswith(("env", "mcp")) else value
+            for name, value in settings.items()
+        }
 
     def _portable(self, check: Check) -> dict[str, Any]:
         paths = {n: Path(self._project.portable(v)) for n, v in check if isinstance(v, Path)}

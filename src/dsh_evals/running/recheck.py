@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from dsh_assertions import Check, Rule, Verdict
+from dsh_assertions.trace import MASK
 from dsh_provider import Candidate, Lab, Slot, sandbox_for
 from dsh_provider.sandboxes.jail import why_no_jail
 from dsh_provider.spec.candidate import EvalData
@@ -120,6 +121,8 @@ class Recheck:
         changes, workspace = self.record.attempt.changes, self.new.task.workspace
         if changes and changes.unstored:
             return f"its container is gone: {changes.unstored}"
+        if any(MASK in value for value in self.candidate.settings.get("env", {}).values()):
+            return "a secret in the candidate's `env` was stored masked"
         if workspace.teardown:
             return "what it would inspect is gone after `teardown`"
         if workspace.in_container:

@@ -26,7 +26,7 @@ from .sandboxes.exam import Exam
 from .sandboxes.processes import end_all
 from .secrets.environment import KEY_VARIABLES, real_keys, without_keys
 from .secrets.masking import Masker
-from .secrets.trial_variables import given_variables, values_to_mask
+from .secrets.trial_variables import given_variables, values_to_mask, without_plain_words
 from .spec.candidate import Candidate, EvalData
 from .spec.task import Task
 from .spec.trial import AgentSpec
@@ -134,6 +134,7 @@ class Lab:
         for env in agent.candidate.envs:
             self.mask(values_to_mask(env, self.variables))
         if agent not in self._admitted:
+            self._keyring.mask_written(without_plain_words(agent.candidate.written_secrets))
             self.exam.add_inputs(exams_of_skills(agent))
             self._admitted.add(agent)
 
@@ -184,6 +185,7 @@ class Keyring:
         self.keys = real_keys([*keys, *(variables.get(name, "") for name in KEY_VARIABLES)])
         self.variables_without_keys = without_keys(variables, self.keys)
         self._given: frozenset[str] = frozenset()
+        self._written: frozenset[str] = frozenset()
         self._maskers = lru_cache(Masker)
         self._lock = threading.Lock()
 
@@ -197,9 +199,17 @@ class Keyring:
         with self._lock:
             self._given |= values
 
+    def mask_written(self, values: frozenset[str]) -> None:
+        """Mask secrets that a candidate's file holds, except in answers.
+
+        A regrade does not know them, so it could not match an assertion to a masked answer.
+        """
+        with self._lock:
+            self._written |= values
+
     def masker(self, eval_data: EvalData) -> Masker:
         names, paths = eval_data.additional_secret_keys, eval_data.additional_secret_paths
-        return self._maskers(self.keys | self._given, tuple(names), tuple(paths))
+        return self._maskers(self.keys | self._given, tuple(names), tuple(paths), self._written)
 
 
 class LabFolder:

@@ -63,6 +63,13 @@ def map_texts(value: Any, change: Callable[[str], str]) -> Any:
     return change(value) if isinstance(value, str) else value
 
 
+def mask_values(text: str, values: Iterable[str]) -> str:
+    """Return a text with each of `values` masked, the longest first."""
+    for value in sorted(values, key=lambda value: (-len(value), value)):
+        text = text.replace(value, MASK)
+    return text
+
+
 def _zeroed_key(key: str) -> str:
     """Return a key with zeros for its letters and digits, apart from a leading `sk-`.
 
@@ -84,11 +91,19 @@ def _mask_assigned(found: re.Match[str]) -> str:
 
 
 class Masker:
-    """Masks `keys` and other secrets. `names` and dotted `paths` mark further secret arguments."""
+    """Masks `keys` and other secrets. `names` and dotted `paths` mark further secret arguments.
+
+    `values` are other secrets that are known by value. Unlike keys, they stay in an answer.
+    """
 
     def __init__(
-        self, keys: Iterable[str], names: Iterable[str] = (), paths: Iterable[str] = ()
+        self,
+        keys: Iterable[str],
+        names: Iterable[str] = (),
+        paths: Iterable[str] = (),
+        values: Iterable[str] = (),
     ) -> None:
+        self._values = list(values)
         self.keys = sorted(keys, key=lambda key: (-len(key), key))
         self._encoded = EncodedKeys(self.keys)
         self._names = {name.lower() for name in names}
@@ -116,9 +131,17 @@ class Masker:
             if "…" in text:  # A reason may quote a key that it has cut short.
                 for size in range(len(key) - 1, _SHORTEST_FRAGMENT - 1, -1):
                     text = text.replace(f"{key[:size]}…", MASK).replace(f"…{key[-size:]}", MASK)
-        text = _SHAPES.sub(MASK, self._encoded.replace(text, lambda _: MASK))
+        text = mask_values(self._encoded.replace(text, lambda _: MASK), self._values)
+        text = _SHAPES.sub(MASK, text)
         text = _AFTER_A_PREFIX.sub(lambda found: (found[1] or found[2] or found[3]) + MASK, text)
         return self.replace_assigned(text, _mask_assigned)
+
+    def secrets_in(self, text: str) -> list[str]:
+        """List the parts of a text that look like a secret, by their shape or by their name."""
+        found = [match[0] for match in _SHAPES.finditer(text)]
+        for match in (*_AFTER_A_PREFIX.finditer(text), *self._assigned.finditer(text)):
+            found.append(match[0].removeprefix("".join(filter(None, match.groups()))))
+        return found
 
     def replace_assigned(self, text: str, change: Callable[[re.Match[str]], str]) -> str:
         """Apply `change` to each assignment to a secret's name, such as `password: abc`."""

@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from urllib.parse import unquote
 
 from dsh_assertions.workspace import fill_variables
 
 from ..errors import SetupError
 from .environment import real_keys
+from .masking import Masker, is_secret_name
 
 _BASIC = re.compile(
     r"PATH|PATHEXT|HOME|USERPROFILE|SYSTEMROOT|COMSPEC|TMPDIR|TE?MP|LANG|XDG_CACHE_HOME"
@@ -24,6 +25,10 @@ _SECRET_NAME = re.compile(
 )
 # A word such as `staging`, a version or a loopback address. `real_keys` drops shorter values.
 _COMMON = re.compile(r"[A-Z]?[a-z]{1,11}|[A-Z]{1,11}|(?=.{1,9}$)\d+(\.\d+)+")
+# A value such as `CACHE_KEY=v2` is no secret, so a key must be long and have a digit.
+_WRITTEN_KEY = re.compile(
+    r"(?i)(?:[^=]*(?:KEY|AUTH|[-_]PAT)=(?=.*\d)\S{16,}|(?:[^=]*[-_])?(?:PASS|PWD?)=.+)"
+)
 
 
 def basic_variables(variables: Mapping[str, str]) -> dict[str, str]:
@@ -67,3 +72,24 @@ def values_to_mask(env: Mapping[str, str], variables: Mapping[str, str]) -> froz
             is_a_name_too = value.count(password) > 1  # As in postgres://postgres:postgres@db.
             values += [] if is_a_name_too else [password, unquote(password)]
     return real_keys(values)
+
+
+def written_secrets(settings: Iterable[tuple[str, str]], names: Iterable[str]) -> frozenset[str]:
+    """Return the secrets that are written out in named values, such as those of an `env`.
+
+    `names` mark further secrets. A `${NAME}` is no secret, but its default may be one.
+    """
+    names = [name.lower() for name in names]
+    masker, found = Masker([], names), []
+    for name, template in settings:
+        value = re.sub(r"\A\$\{[^}:]+(?::-(.*))?\}\Z", r"\1", template).strip()
+        found += masker.secrets_in(value)
+        is_named = is_secret_name(name) or name.lower().lstrip("-") in names
+        if is_named or _WRITTEN_KEY.fullmatch(f"{name}={value}"):
+            found.append(value)
+    return real_keys(each for each in found if not (os.path.isabs(each) and os.path.exists(each)))
+
+
+def without_plain_words(values: Iterable[str]) -> frozenset[str]:
+    """Return the values but for words such as `postgres`, which unrelated texts hold too."""
+    return frozenset(value for value in values if not _COMMON.fullmatch(value))

@@ -4,6 +4,7 @@ import glob
 import json
 import os
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -24,6 +25,7 @@ from dsh_assertions.check import Config, Text
 
 from ..files.fixture import SKILL_FILE
 from ..secrets.environment import references
+from ..secrets.trial_variables import written_secrets
 from .recording import ReplaySettings
 
 
@@ -141,6 +143,13 @@ class McpServer(Config):
                 missing = os.path.normpath(self.cwd / word)
                 raise ValueError(f"{missing} does not exist; paths are relative to this file")
         return self
+
+    @property
+    def named_values(self) -> list[tuple[str, str]]:
+        """The words of the server's command line, also paired with their flags or names."""
+        words = [self.command, *self.args]
+        flagged = [(flag, word) for flag, word in pairwise(words) if flag[:1] == "-" != word[:1]]
+        return [*(("", word) for word in words), *flagged, *(w.partition("=")[::2] for w in words)]
 
     @property
     def files(self) -> list[Path]:
@@ -378,3 +387,10 @@ class Candidate(Config):
     def envs(self) -> list[dict[str, str]]:
         """The candidate's `env`, and the `env` of each of its MCP servers."""
         return [self.env, *(server.env for server in self.mcp_servers)]
+
+    @property
+    def written_secrets(self) -> frozenset[str]:
+        """The secrets that are written out in `env` and `mcpServers`."""
+        named = [item for env in self.envs for item in env.items()]
+        named += [item for server in self.mcp_servers for item in server.named_values]
+        return written_secrets(named, self.eval_data.additional_secret_keys)
