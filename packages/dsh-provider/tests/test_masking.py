@@ -147,6 +147,8 @@ def test_arguments_are_masked_by_name():
         ('{"api_key": "%s"}', "two words"),
         ('token = "%s"', "next_token"),
         ("Authorization: Bearer %s", "abcdefgh123"),
+        ("sent Bearer %s", "abcdefgh123"),
+        ("authorization: Basic %s", "YWRtaW46aHVudGVy"),
         ("postgres://app:%s@db/main", "s3cret"),
         ("found %s here", "sk-" + "a1" * 12),
         ("found %s here", "ghp_" + "a1" * 12),

@@ -16,9 +16,10 @@ from dsh_assertions.trace import MASK
 
 from .encoded_keys import EncodedKeys
 
+# Each alternative starts with a plain letter, which makes a search much quicker.
 _NAMES = (
-    r"secret|passw(?:or)?d|passphrase|(?:api|access|private|secret|subscription)[-_]?key"
-    r"|token|credentials?|authorization|cookie"
+    r"secret|passw(?:or)?d|passphrase|api[-_]?key|access[-_]?key|private[-_]?key|secret[-_]?key"
+    r"|subscription[-_]?key|token|credentials?|authorization|cookie"
 )
 _SECRET_NAME = re.compile(rf"(?:{_NAMES})$", re.IGNORECASE)
 _SHAPES = re.compile(
@@ -33,6 +34,8 @@ _AFTER_A_PREFIX = re.compile(
     r"|(://[^\s/:@]{0,100}:)[^\s/@]{1,200}(?=@)",
     re.ASCII,
 )
+# Every match of `_AFTER_A_PREFIX` holds one of these, and they are much quicker to find.
+_PREFIXES = re.compile("Bearer |Basic |://")
 # A bare value that is followed by code, or that names a type, is a program and not a secret.
 _ASSIGNED = (
     r"""((?:{names})\\?["']?[ \t]{{0,8}}[:=][ \t]{{0,8}})(?:(\\?["'])[^"'\n\\]+"""
@@ -84,6 +87,11 @@ def _zeroed(disguised: str) -> str:
     return re.sub(r"(\\[nrtux])|[^\W_]", lambda found: found[1] or "0", disguised)
 
 
+def _replace_after_a_prefix(text: str, change: Callable[[re.Match[str]], str]) -> str:
+    """Apply `change` to each secret that its prefix gives away, such as `Bearer abc`."""
+    return _AFTER_A_PREFIX.sub(change, text) if _PREFIXES.search(text) else text
+
+
 def _mask_assigned(found: re.Match[str]) -> str:
     name, quote, value = found[1], found[2] or "", found[0][len(found[1]) :]
     is_code = _PASSED_ON.fullmatch(value) or (name.endswith(" = ") and _IDENTIFIER.fullmatch(value))
@@ -133,7 +141,7 @@ class Masker:
                     text = text.replace(f"{key[:size]}…", MASK).replace(f"…{key[-size:]}", MASK)
         text = mask_values(self._encoded.replace(text, lambda _: MASK), self._values)
         text = _SHAPES.sub(MASK, text)
-        text = _AFTER_A_PREFIX.sub(lambda found: (found[1] or found[2] or found[3]) + MASK, text)
+        text = _replace_after_a_prefix(text, lambda hit: (hit[1] or hit[2] or hit[3]) + MASK)
         return self.replace_assigned(text, _mask_assigned)
 
     def secrets_in(self, text: str) -> list[str]:
@@ -146,9 +154,8 @@ class Masker:
     def replace_assigned(self, text: str, change: Callable[[re.Match[str]], str]) -> str:
         """Apply `change` to each assignment to a secret's name, such as `password: abc`."""
         # Most texts hold no such name, and a search that heeds letter case is much quicker.
-        if not self._lower_case_name.search(text.lower()):
-            return text
-        return self._assigned.sub(change, text)
+        may_match = (":" in text or "=" in text) and self._lower_case_name.search(text.lower())
+        return self._assigned.sub(change, text) if may_match else text
 
     def arguments(self, value: Any, path: tuple[str, ...] = ()) -> Any:
         """Mask a tool call's arguments, by their names and paths as well as their texts."""
@@ -199,7 +206,7 @@ def zero_out_secrets(text: str, masker: Masker) -> str:
         kept = vendor.end() if vendor else 0
         return key[0][:kept] + re.sub(r"[^\W_]", "0", key[0][kept:])
 
-    text = masker.replace_assigned(_AFTER_A_PREFIX.sub(_zero_the_value, text), _zero_the_value)
+    text = masker.replace_assigned(_replace_after_a_prefix(text, _zero_the_value), _zero_the_value)
     return _SHAPES.sub(stand_in, text)
 
 
