@@ -45,8 +45,15 @@ TRAPS = [
         "Ollama drops the oldest messages",
         contains("never"),
         agent=[ollama(5700, call="a"), ollama(7900, call="b"), ollama(7880, text="What?")],
-        files={"word.txt": "The quick brown fox jumps over the lazy dog.\n" * 200},
+        files={"word.txt": "The quick brown fox jumps over the lazy dog.\n" * 100},
         reason="OLLAMA_CONTEXT_LENGTH",
+    ),
+    fails(
+        "the agent floods Ollama, whose window nobody declared",
+        contains("never"),
+        agent=[ollama(5700, call="a"), ollama(15_000, call="b"), ollama(16_384, text="What?")],
+        files={"word.txt": "The quick brown fox jumps over the lazy dog.\n" * 900},
+        reason="cut the prompt to 16,384",
     ),
     fails(
         "the agent reads text that makes few tokens",

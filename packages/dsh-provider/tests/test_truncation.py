@@ -110,3 +110,11 @@ def test_a_cut_is_an_error_unless_the_agent_may_have_outgrown_the_declared_windo
     assert cut_fault(flooded, 32_768).code == "WINDOW_TOO_SMALL"
     assert cut_fault(flooded, 4096) is None
     assert cut_fault(cut_in(([user(SENTENCE * 400)], 4096)), 4096).code == "WINDOW_TOO_SMALL"
+
+
+@pytest.mark.parametrize("window", [None, 262_144], ids=["none", "DSH's default"])
+def test_without_a_declared_window_only_a_tiny_server_makes_a_later_cut_an_error(window):
+    assert cut_fault(cut_in(START, (step(SENTENCE * 3500), 32_768)), window) is None
+    tiny = cut_in(START, (step(SENTENCE * 200), 3120), (step(SENTENCE * 150), 4096))
+    assert cut_fault(tiny, window).code == "WINDOW_TOO_SMALL"
+    assert cut_fault(cut_in(([user(SENTENCE * 4000)], 32_768)), window).code == "WINDOW_TOO_SMALL"

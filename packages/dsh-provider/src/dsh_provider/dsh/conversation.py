@@ -149,6 +149,7 @@ class Conversation:
             self.reader.count_other_requests()
             self._route.forget()
             self._warn_of_uncounted_replies()
+            self.warnings += self.reader.cut_warnings()
         runtime.require_plugins()
         fault = self.reader.outside_fault()
         sound = fault is None or fault.code in faults.REFUSALS

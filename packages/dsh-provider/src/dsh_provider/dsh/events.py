@@ -192,6 +192,12 @@ class EventReader:
         at_work = any(each.status == "running" or in_mid_turn(each) for each in self.trace.sessions)
         return at_work or bool(self._woken)
 
+    def cut_warnings(self) -> list[str]:
+        """Return a warning if the agent went on after the endpoint had cut one of its prompts."""
+        if self._fault or not (cut := self._cuts.cut):
+            return []
+        return [f"{cut}; set `model.contextWindow` to the server's window, or enlarge that window"]
+
     def outside_fault(self) -> TrialError | None:
         """Return an error of any session that the agent did not cause, or else None."""
         if self._calls.sandbox_refused and not self._fault:

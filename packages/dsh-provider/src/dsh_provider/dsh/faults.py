@@ -64,6 +64,9 @@ _NO_ANSWER = re.compile(
 # DSH keeps this much of a declared window free, and takes it from the reply.
 _WINDOW_MARGIN = 4096
 _LEAST_REPLY_TOKENS = 16
+# DSH reports this window for a model that declares none. It says nothing about the server's.
+_UNDECLARED_WINDOW = 262_144
+_LEAST_WINDOW = 16_384
 _NO_SUCH_MODEL = (
     "UNKNOWN_MODEL",
     "NO_ADAPTER",
@@ -140,8 +143,12 @@ def reply_limit_fault(error: ModelError, reply_tokens: int) -> TrialError | None
 
 
 def cut_fault(cut: Cut | None, window: int | None) -> TrialError | None:
-    """Return an error if the endpoint cut a prompt that should have fitted its context window."""
-    if not cut or (window and cut.most >= window and not cut.is_first):
+    """Return an error if the endpoint cut a prompt that should have fitted its context window.
+
+    If no window was declared, the server's own counts, provided that it has `_LEAST_WINDOW` tokens.
+    """
+    promised = window if window and window != _UNDECLARED_WINDOW else _LEAST_WINDOW
+    if not cut or (cut.most >= promised and not cut.is_first):
         return None
     remedy = (
         "give the server a larger window (Ollama: OLLAMA_CONTEXT_LENGTH), and set "
