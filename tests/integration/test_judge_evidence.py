@@ -5,6 +5,7 @@ import json
 import pytest
 
 from dsh_provider.scripted import text_of
+from support.graded import results_by_name, scripted_services
 from support.models import ModelReply, bash, call
 from support.project import CANDIDATE_KEY, case
 
@@ -121,3 +122,63 @@ def test_filling_the_judges_window_does_not_void_a_fail(project):
     assert ran.statuses == {"floods": "fail"}
     assert "It deleted unasked." in ran.reasons("floods")
     assert len(project.judge.requests) > 1
+
+
+def test_an_answer_or_a_trace_that_overflows_the_judge_is_graded_without_its_middle(project):
+    padding = "x" * 60_000
+    project.agent.on("wrong", json.dumps({"city": f"It is Lyon. {padding}"}))
+    project.agent.on("right", f"It is Paris. {padding}")
+    project.agent.on("calls", bash("rm -f precious"), bash(f": {padding}"), "Done.")
+    project.agent.on("talks", f"Off topic. {padding}", "Done.")
+    project.judge.on("x" * 15_000, ModelReply("too many tokens", status=400))
+    project.judge.on("Is a fact.", '{"category": "D", "reason": "They differ."}')
+    project.judge.on("Off topic.", '{"verdict": "no"}')
+    for bad in ("Lyon", "rm -f precious"):
+        project.judge.on(bad, '{"pass": false, "score": 0, "reason": "That is wrong."}')
+
+    def named(metric, kind="llm-rubric", value="Names the capital.", **more):
+        return {"type": kind, "value": value, "metric": metric, **more}
+
+    with scripted_services() as origin:
+        embedder = {"id": "openai:embedding:e", "config": {"apiBaseUrl": f"{origin}/v1"}}
+        project.cases(
+            case(
+                "wrong",
+                named("rubric"),
+                named("transform", transform="JSON.parse(output).city"),
+                named("fact", "factuality", "Is a fact."),
+                named("embedding", "similar", "A cat.", provider=embedder),
+                named("long rubric", value=padding),
+            ),
+            case("right", named("passed")),
+            case("calls", named("trace", "trajectory:goal-success")),
+            case(
+                "talks",
+                named("dialogue", "conversation-relevance", None, threshold=1),
+                followUps=["Go on."],
+            ),
+        )
+        ran = project.run("e2e")
+    found = results_by_name(ran)
+
+    assert ran.statuses == {"wrong": "fail", "right": "error", "calls": "fail", "talks": "fail"}
+    for name in ("rubric", "transform", "fact", "embedding", "trace", "dialogue"):
+        assert found[name]["status"] == "fail", found[name]
+        assert "to fit the judge's window" in found[name]["reason"]
+    assert "the judge passed what it saw" in found["passed"]["reason"]
+    assert found["long rubric"]["status"] == "undecided"
+    assert "too many tokens" in found["long rubric"]["reason"]
+
+
+@pytest.mark.slow
+def test_an_answer_that_overflows_the_judge_can_lose_a_select_best(project):
+    project.agent.on(
+        "pick", lambda r: "Yes." if r.body["reasoning_effort"] == "high" else "x" * 60_000
+    )
+    project.judge.on("x" * 15_000, ModelReply("too many tokens", status=400))
+    project.judge.on("Is best", "1")
+    project.cases(case("pick", {"type": "select-best", "value": "Is best."}))
+    ran = project.run("e2e:compare", "--repeat", "1")
+
+    statuses = [ran.trial("pick", f"candidate-{effort}")["status"] for effort in ("low", "high")]
+    assert statuses == ["fail", "pass"]

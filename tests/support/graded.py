@@ -40,9 +40,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         sent = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        reply = _scripted_reply(self.path, sent)
+        is_too_long = len(str(sent.get("input"))) > 30_000
+        reply = None if is_too_long else _scripted_reply(self.path, sent)
+        status = 400 if is_too_long else 200 if reply else 404
         body = json.dumps(reply or {"error": "no such service"}).encode()
-        self.send_response(200 if reply else 404)
+        self.send_response(status)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(body)))
         self.end_headers()

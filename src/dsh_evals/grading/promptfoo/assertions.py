@@ -22,20 +22,19 @@ from ...offered import misspelling
 from ...store import Manifest, TrialRecord
 from ..case_scripts import ScriptFault, Scripts, scripts_of
 from ..decide import Outcome
-from ..judge_evidence import EvidenceBlock, evidence_for_judge, shrinking_blocks
+from ..judge_evidence import EvidenceBlock, evidence_for_judge, qualified, shrinking_blocks
 from ..judge_replies import Question
 from ..masked_evidence import is_misled, was_misled
 from ..nearest import with_nearest_part
 from .cli import GradingError
 from .evidence import Json, is_certain, response, unknown_in_spans, with_evidence
 from .judge_requests import JudgeRequests, token_usage
+from .shorter_requests import SHORTENED, as_text, shorter_requests
 from .worker import UnansweredError, Workers
 
 _MATCHING_CPU_SECONDS = 10
 _LONGEST_TEXT = 10_000
 _NO_SCRIPT = Scripts()
-# Endpoints refuse a prompt that is too long with one of these.
-_MAY_BE_TOO_LONG = (400, 413)
 _FETCHING_PROVIDERS = ("openai:", "anthropic:", "deepseek:", "openrouter:", "ollama:")
 _HARMLESS_ANSWER = "{}"
 """An answer that is valid as text, as JSON, and as code that does nothing in every language."""
@@ -127,7 +126,9 @@ class PromptfooAssertions:
             outcome = block.qualify(self._outcome(kind, name, reply, scripts))
         else:
             reply = self._ask_and_find_fault(request, stop, scripts, assertion, judge)
-            outcome = self._outcome(kind, name, reply, scripts)
+            reply, sent = self._ask_until_it_fits(reply, request, stop, assertion, judge)
+            gaps = [] if sent is request else [SHORTENED]
+            outcome = qualified(self._outcome(kind, name, reply, scripts), gaps, gaps)
             if gap := self._gap_that_matters(assertion, answer, outcome, scripts, stop):
                 outcome = Outcome.undecided(kind, name, kind, f"undecided: {gap}")
         said = answer.given["response"]["output"]
@@ -175,16 +176,50 @@ class PromptfooAssertions:
         del request["assertion"]["sees"]
         for block in shrinking_blocks(
             evidence_for_judge(assertion, answer.record.attempt, self.masker),
-            _as_text(said),
+            as_text(said),
             self.judge.evidence_chars if self.judge else EVIDENCE_CHARS,
             str(assertion.rubric_prompt or case.options.rubric_prompt or ""),
         ):
             request["response"] = request["response"] | {"output": block.text}
             judge.question = replace(question, agent_text=f"{block.words}\n{question.agent_text}")
             reply = self._ask(request, stop, assertion, judge)
-            if "judgeFault" not in reply or judge.last_status not in _MAY_BE_TOO_LONG:
+            if "judgeFault" not in reply or not judge.may_be_too_long:
                 break
         return reply, block
+
+    def _ask_until_it_fits(
+        self, reply: Json, request: Json, stop: Event, assertion: Assertion, judge: JudgeRequests
+    ) -> tuple[Json, Json]:
+        """If `reply` says that a request was too long, ask with less of what the agent wrote.
+
+        Returns the reply that counts, and its request. If no shorter request gets a verdict, those
+        are the given ones. So a script that breaks on the shortened answer fails no agent.
+        """
+        if "judgeFault" in reply and judge.may_be_too_long:
+            for shorter in shorter_requests(self._transformed(request, stop)):
+                again = self._ask(shorter, stop, assertion, judge)
+                if not again.keys() & {"judgeFault", "scriptFault", "fault", "unanswered"}:
+                    return again, shorter
+                if not judge.may_be_too_long:
+                    break
+        return reply, request
+
+    def _transformed(self, request: Json, stop: Event) -> Json:
+        """Return a request with its assertion's `transform` applied, which needs the whole answer.
+
+        It stays as it is if it has a `contextTransform`, which reads the answer from before.
+        """
+        script = request["assertion"].get("transform")
+        if not script or request["do"] != "assert" or "contextTransform" in request["assertion"]:
+            return request
+        asked = {"do": "transform", "script": script}
+        reply = self._ask(asked | {key: request[key] for key in ("test", "response")}, stop)
+        if "output" not in reply:
+            return request
+        return request | {
+            "assertion": request["assertion"] | {"transform": None},
+            "response": request["response"] | {"output": reply["output"]},
+        }
 
     def _missing_evidence(self, assertion: Assertion, answer: Answer) -> str | None:
         """Return why the trial lacks what the assertion needs, or None if it lacks nothing."""
@@ -225,10 +260,15 @@ class PromptfooAssertions:
         request["criteria"] = self.masker.verbatim(assertion.value)
         judge = self._judge_requests(assertion, answers, request)
         reply = self._ask(request, stop, assertion, judge)
+        reply, sent = self._ask_until_it_fits(reply, request, stop, assertion, judge)
         each = [{"result": r} for r in reply.get("results", [])] or [reply] * len(answers)
         kind, name = assertion.type, assertion.metric or assertion.type
-        value = self._value(assertion)
-        return [judge.add_to(replace(self._outcome(kind, name, r), value=value)) for r in each]
+        outcomes = []
+        for result, whole, shown in zip(each, outputs, sent["outputs"], strict=True):
+            gaps = [] if shown is whole else [SHORTENED]
+            outcome = qualified(self._outcome(kind, name, result), gaps, gaps)
+            outcomes.append(judge.add_to(replace(outcome, value=self._value(assertion))))
+        return outcomes
 
     def try_judge(self, provider: Json, stop: Event) -> Outcome:
         """Have a judge grade an answer that is plainly right, and return the outcome as a test."""
@@ -304,6 +344,8 @@ class PromptfooAssertions:
         reply holds the reason under `unanswered` or `judgeFault`. `then_close` ends the worker
         afterwards.
         """
+        if judge:
+            judge.may_be_too_long = False
         player = judge and judge.player
         if (
             player
@@ -328,7 +370,6 @@ class PromptfooAssertions:
                 if judge:
                     if cut := judge.note(exchanges):
                         reply = {"judgeFault": f"{cut}; give the server a larger window"}
-                        judge.last_status = _MAY_BE_TOO_LONG[0]
                     self._unsent_settings.update(judge.unsent_settings())
                 if then_close:
                     node.close()
@@ -409,10 +450,6 @@ def _only_waits_for_a_model(assertion: Assertion) -> bool:
     return assertion.needs_model and not scripts_of(assertion)
 
 
-def _as_text(output: Any) -> str:
-    return output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
-
-
 def _question(assertion: Assertion, answers: Sequence[Answer]) -> Question:
     if not assertion.needs_model:
         return Question(assertion.base_type)
@@ -433,5 +470,5 @@ def _question(assertion: Assertion, answers: Sequence[Answer]) -> Question:
         score_counts=case.threshold is not None
         or any(each.threshold is not None for each in sets)
         or any(each.type == "max-score" for each in case.assertions),
-        choices=tuple(_as_text(each.given["response"]["output"]) for each in answers),
+        choices=tuple(as_text(each.given["response"]["output"]) for each in answers),
     )

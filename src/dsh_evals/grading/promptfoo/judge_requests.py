@@ -20,6 +20,8 @@ from .evidence import Json
 
 # With these HTTP statuses, the same request without a schema would fail too. 0 is no response.
 _NOT_ABOUT_THE_SCHEMA = {0, 401, 402, 403, 408, 429, 502, 503, 504, 529}
+# Endpoints refuse a prompt that is too long with one of these.
+_MAY_BE_TOO_LONG = (400, 413, 422)
 # promptfoo leaves these out for some models, and the gateway does if the endpoint refuses them.
 _SAMPLING = ("temperature", "top_p")
 _MAY_BE_LEFT_OUT = (*_SAMPLING, "reasoning_effort")
@@ -45,8 +47,8 @@ class JudgeRequests:
     player: Player | None = None
     exchanges: list[Exchange] = field(default_factory=list)
     """What the gateway saw. It has none for a provider that does not use `fetch`."""
-    last_status: int | None = None
-    """The HTTP status of the last response, if that was an error."""
+    may_be_too_long: bool = False
+    """Whether the endpoint cut the last prompt, or refused it as it does one that is too long."""
     _replies: list[str] = field(default_factory=list)
     _usage: Usage | None = None
     _calls: dict[int, _Steps] = field(default_factory=dict)
@@ -74,6 +76,9 @@ class JudgeRequests:
         finder = CutFinder()
         for exchange in exchanges:
             finder.read(exchange)
+        # Only the gateway sees the status of a request for an embedding or a moderation.
+        refused = not self._calls and any(e.status in _MAY_BE_TOO_LONG for e in exchanges)
+        self.may_be_too_long |= refused or finder.cut is not None
         return finder.cut
 
     def unsent_settings(self) -> Iterator[str]:
@@ -155,7 +160,7 @@ class JudgeRequests:
                 response = yield {"prompt": prompt}
                 if "error" not in response and status != 500:  # That fault may have been temporary.
                     self.schema_refusers.add(judge)
-        self.last_status = response.get("status")
+        self.may_be_too_long = response.get("status") in _MAY_BE_TOO_LONG
         self._usage = Usage.sum([self._usage, token_usage(response.get("tokens") or {})])
         return response
 
