@@ -300,6 +300,19 @@ def shapes(tmp_path_factory):
             file = project.root / f"tasks/{name}/task.toml"
             file.write_text(f"multi_step_reward_strategy = 'final'\n{file.read_text()}")
             agent.on(f"{name} a", bash(command), "Done.")
+
+        # Each setup fails with the same words where no agent has worked.
+        for name, (setup, solution) in {
+            "mimics": ("[ -e done ] && [ ! -e next ]", "touch $FILE"),
+            "serves-not": (SERVES, f"{SERVE}\nuntil {SERVES}; do sleep 0.1; done"),
+            "never-begins": ("exit 3", "touch done"),
+            "has-no-solution": ("[ -e done ] && [ ! -e next ]", None),
+        }.items():
+            files = {"steps/b/workdir/setup.sh": setup}
+            files |= {"steps/a/solution/solve.sh": solution} if solution else {}
+            settings = f"[solution]\nenv.FILE = 'done'\n{steps('a', 'b')}"
+            write_steps(project, name, {"a": IF_DONE, "b": IF_DONE}, settings, files)
+            agent.on(f"{name} a", bash("[ -e /solution ] || touch done next"), "Done.")
         yield project.run("e2e", "--jobs", 3)
 
 
@@ -314,6 +327,10 @@ def shapes(tmp_path_factory):
         ("unsolved", "fail", "after a step that was not solved"),
         ("obstructs", "fail", "the agent's work keeps it from beginning"),
         ("quits", "fail", "the agent had ended its runtime"),
+        ("mimics", "fail", "it can begin after solve.sh"),
+        ("serves-not", "fail", "it can begin after solve.sh"),
+        ("never-begins", "error", "setup exited with 3"),
+        ("has-no-solution", "error", "it could not begin"),
     ],
 )
 def test_tasks_of_other_shapes(shapes, name, status, reason):

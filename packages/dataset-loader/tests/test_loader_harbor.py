@@ -55,10 +55,11 @@ def test_each_step_is_a_turn_in_a_new_session_with_its_own_solution(datasets):
     case = datasets.case(files | {"d.yaml": entry})
     assert (case.prompt, case.follow_ups, case.new_sessions) == ("A!", ["B!"], (0,))
     assert [step.get("seconds") for step in case.workspace.harbor["steps"]] == [None, 5]
+    apart = [step.pop("solution")["folder"] for step in case.workspace.harbor["steps"]]
     assert "solution" not in case.workspace.model_dump_json()
     solutions = [step["folders"]["/solution"] for step in case.reference_workspace.harbor["steps"]]
     assert [path.parent.name for path in solutions] == ["one", "b"]
-    assert set(solutions) <= set(case.hidden)
+    assert set(apart) == set(solutions) <= set(case.hidden)
     files["d.yaml"] = f"{entry}\n  followUps: [More]"
     datasets.refuses(files, "d.yaml:1 steps of its own")
 

@@ -102,7 +102,12 @@ class Fingerprints:
             settings["readable"] = [path.name for path in workspace.readable]
         if workspace.folders:
             settings["folders"] = {at: self.content(path) for at, path in workspace.folders.items()}
-        if workspace.harbor and (harbor := workspace.harbor.model_dump(exclude_defaults=True)):
+        # The agent never gets a step's solution.
+        unseen = {"steps": {"__all__": {"solution"}}}
+        harbor = workspace.harbor and workspace.harbor.model_dump(
+            exclude=unseen, exclude_defaults=True
+        )
+        if harbor:
             settings["harbor"] = json.dumps(harbor, sort_keys=True, default=self.content)
         for name, verifier in workspace.verifiers.items():
             settings[f"verifier {name}"] = [self.content(verifier.source), self._sandbox(verifier)]

@@ -213,8 +213,22 @@ def _step(step: TaskStep, limits: Limits) -> dict[str, Any]:
         "setup": "\n".join(setup),
         "user": settings.agent.user,
         "seconds": min(seconds, _LONGEST_SECONDS),
+        "solution": _solution(step),
     }
     return _stated(own | _collected(settings, has_use=bool(step.separate_verifier)))
+
+
+def _solution(step: TaskStep) -> dict[str, Any] | None:
+    """Return the folder of a step's solve.sh and the command that runs it, or None if it has none.
+
+    The command leaves out variables that come from the user's. Only a rehearsal is given those.
+    """
+    if not (script := step.solution / "solve.sh").is_file():
+        return None
+    env = step.task.settings.solution.env
+    variables = [shlex.quote(f"{name}={value}") for name, value in env.items() if "${" not in value]
+    command = shlex.join(["bash", "-lc", _solve_command(script, variables)])
+    return {"folder": step.solution, "command": command}
 
 
 def _stated(settings: dict[str, Any]) -> dict[str, Any]:
@@ -287,15 +301,20 @@ def _with_solution(case: Case, task: HarborTask) -> Case:
     return replace(case, reference=reference, reference_workspace=workspace.model_copy(update=more))
 
 
-def _solving(script: Path, aliases: dict[str, str], seconds: float) -> list[Reply]:
-    """Return scripted replies that run solve.sh, wait up to `seconds` for it, and then answer."""
+def _solve_command(script: Path, variables: list[str]) -> str:
+    """Return a shell command that runs solve.sh with these `NAME=value` words."""
     line = first_line(script)
     interpreter = line[2:].split() if line.startswith("#!") else ["bash"]
-    variables = [f'{shlex.quote(name)}="${alias}"' for name, alias in aliases.items()]
     program = ["env", "DEBIAN_FRONTEND=noninteractive", *variables, shlex.join(interpreter)]
     # Into a file, since a service that it starts would hold the shell's output open.
+    return f"{' '.join(program)} /solution/solve.sh > {_OUTPUT} 2>&1"
+
+
+def _solving(script: Path, aliases: dict[str, str], seconds: float) -> list[Reply]:
+    """Return scripted replies that run solve.sh, wait up to `seconds` for it, and then answer."""
+    variables = [f'{shlex.quote(name)}="${alias}"' for name, alias in aliases.items()]
     solve = (
-        f"{' '.join(program)} /solution/solve.sh > {_OUTPUT} 2>&1; echo $? > {_ENDED}; "
+        f"{_solve_command(script, variables)}; echo $? > {_ENDED}; "
         f'tail -c 4000 {_OUTPUT}; echo "solve.sh exited with $(cat {_ENDED})"'
     )
     wait = _bash("Wait for solve.sh", f"until [ -e {_ENDED} ]; do sleep 1; done")

@@ -133,21 +133,32 @@ class HarborSteps(User):
         """Say why the agent is the cause of a step's failed setup, or return None if it may not be.
 
         To tell, the setup may be run again in a new container. A setup may need the work of earlier
-        steps, and then fails there too.
+        steps, and then fails there too. So it is also tried after their reference solutions.
         """
         if self.workspace.sandbox.instance.was_stopped_from_outside():
             return None
         if any(verdict.failed for verdict in self._verdicts):
             return "it cannot begin after a step that was not solved"
-        if not trace.calls():
-            return None
-        with suppress(TrialError), self.workspace.untouched() as untouched:
+        with suppress(TrialError):
+            if (untouched := self._setup_error(step, solved=False)) is None:
+                return "it can begin only without the agent's work" if trace.calls() else None
+            if trace.calls() and not same_words(untouched, error.message):
+                return "the agent's work keeps it from beginning"
+            can_solve = any(each.solution for each in self.spec.steps[: len(self._verdicts)])
+            if can_solve and self._setup_error(step, solved=True) is None:
+                return "it can begin after solve.sh, but not after the agent's work"
+        return None
+
+    def _setup_error(self, step: Step, *, solved: bool) -> str | None:
+        """Begin a step in a container where no agent has worked, and return the error, if any.
+
+        Raises `TrialError` if that container does not start.
+        """
+        with self.workspace.untouched(solved=solved) as second:
             try:
-                untouched.begin_step(step, Hooks(untouched.sandbox, self.hooks.environment))
-            except TrialError as other:
-                is_same = same_words(other.message, error.message)
-                return None if is_same else "the agent's work keeps it from beginning"
-            return "it can begin only without the agent's work"
+                second.begin_step(step, Hooks(second.sandbox, self.hooks.environment))
+            except TrialError as error:
+                return error.message
         return None
 
     def _end_with(self, passed: bool | None, reason: str) -> None:

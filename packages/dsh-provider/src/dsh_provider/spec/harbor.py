@@ -27,6 +27,14 @@ class CollectHook(Config):
     user: str | None = None
 
 
+class Solution(Config):
+    """The reference solution of a step. It never enters the agent's container."""
+
+    folder: Path
+    """It is put at /solution."""
+    command: str
+
+
 class Step(Config):
     """One user turn in a new session, with its own files, limit and verifier."""
 
@@ -42,6 +50,8 @@ class Step(Config):
     seconds: float | None = None
     collect: list[CollectHook] = []
     artifacts: list[Artifact] = []
+    solution: Solution | None = None
+    """It shows whether a later step that cannot begin would begin after correct work."""
 
 
 class HarborSpec(Config):
@@ -65,4 +75,5 @@ class HarborSpec(Config):
         paths: list[Path | None] = []
         for step in self.steps:
             paths += step.source, *step.folders.values(), *step.reward.inputs().paths
+            paths += [step.solution.folder] if step.solution else []
         return list(filter(None, paths))

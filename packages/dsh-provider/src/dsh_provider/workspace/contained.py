@@ -136,7 +136,11 @@ class ContainedWorkspace(LiveWorkspace):
         return self.sandbox.left_running()
 
     @contextmanager
-    def untouched(self) -> Iterator["ContainedWorkspace"]:
+    def untouched(self, *, solved: bool = False) -> Iterator["ContainedWorkspace"]:
+        """Start a second container in which no agent has worked, and begin the same steps in it.
+
+        With `solved`, the reference solution of each step runs there too.
+        """
         candidate, task = self._staged
         with self._started(candidate, task, self.variables) as second:
             hooks = Hooks(second.sandbox, self.variables.for_hooks)
@@ -144,6 +148,10 @@ class ContainedWorkspace(LiveWorkspace):
             for step in self._steps:
                 with suppress(TrialError):  # It may need the agent's work of earlier steps.
                     second.begin_step(step, hooks)
+                if solved and (solution := step.solution):
+                    second.sandbox.replace_folders({"/solution": solution.folder}, self.fixture)
+                    with suppress(TrialError):  # As in Harbor, its exit code means nothing.
+                        hooks.run("solution", solution.command, self.stop)
             yield second
 
     def another(self, workspace: WorkspaceSpec) -> AbstractContextManager["ContainedWorkspace"]:
