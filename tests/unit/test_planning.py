@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from dsh_assertions import CHECKS, ModelError, promptfoo
-from dsh_dataset_loader.assertion_types import OWN_TYPES
+from dsh_dataset_loader.assertion_types import OWN_TYPES, OWN_WITH_TURN
 from dsh_evals.analysis.comparison import changed_candidate
 from dsh_evals.cli.progress import Progress
 from dsh_evals.config.project import Project
@@ -102,7 +102,17 @@ def test_a_homes_dotenv_is_a_setting_but_not_its_keys_nor_for_a_run_that_predate
 
 
 def test_the_loader_and_the_entry_points_know_every_check():
-    assert set(OWN_TYPES) <= set(CHECKS) == set(promptfoo.__all__)
+    assert set(CHECKS) == set(promptfoo.__all__)
+    written = set(CHECKS) - {"harborReward"}  # The loader adds that one to a Harbor task itself.
+    with_turn = {name for name in written if "turn" in CHECKS[name].model_fields}
+    for name, listed, checks in (
+        ("OWN_TYPES", OWN_TYPES, written),
+        ("OWN_WITH_TURN", OWN_WITH_TURN, with_turn),
+    ):
+        where = f"{name} in packages/dataset-loader/src/dsh_dataset_loader/assertion_types.py"
+        missing, gone = sorted(checks - set(listed)), sorted(set(listed) - checks)
+        assert not missing, f"The loader does not know {missing}. Add it to {where}."
+        assert not gone, f"No check fits {gone}. Remove it from {where}."
 
 
 def test_a_case_is_in_one_shard_by_a_rule_that_does_not_change():

@@ -11,7 +11,7 @@ OWN_TYPES = (
 )
 """The checks that the loader knows by itself, as when promptfoo runs without dsh-evals.
 
-dsh-evals passes all of `CHECKS` to `load_datasets`, so it also knows those that are not listed.
+The loader may not import the checks, so a test compares this list with them.
 """
 OWN_WITH_TURN = ("toolBehavior", "rootMetrics", "files", "check")
 """Those of them that take a `turn`."""
