@@ -79,6 +79,7 @@ def test_each_line_has_the_results_the_cost_and_the_time_left(cases, watch, caps
     finish(Attempt(error=ModelError(code="AUTH")))
     passed = "1 passed (1 provisional)"
     assert capsys.readouterr().out.splitlines() == [
+        "A provisional status may change, since some assertions run later.",
         f"[1/10] mixed [c]: done in 2.0 s, provisional pass | "
         f"{passed}, 0 failed, 0 errors, cost 0.2500",
         f"[2/10] ours [c]: done in 0.0 s, fail | "

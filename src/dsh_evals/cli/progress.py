@@ -32,6 +32,7 @@ class Progress:
         self._began, self._done = time.monotonic(), 0
         self._statuses: Counter[str] = Counter()
         self._provisional: Counter[str] = Counter()
+        self._has_explained = False
         self._cost: float | None = None
         self._cost_is_partial = False
         self._running: dict[int, tuple[TrialKey, float]] = {}
@@ -105,6 +106,9 @@ class Progress:
                 line = f"[{self._done}/{self._schedule.total}] {key.title}: {ending}"
                 so_far = self._so_far()
             if not self._live:
+                if provisional and self._shows_results and not self._has_explained:
+                    self._has_explained = True
+                    say(_PROVISIONAL)
                 say(f"{line} | {so_far}" if so_far else line)
             elif attempt.error or (status == "fail" and self._shows_results):
                 say(line)
