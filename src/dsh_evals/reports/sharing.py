@@ -85,6 +85,9 @@ def masked_result(result: TrialResult, mask: Mask) -> TrialResult:
         review=review,
         output=mask(result.output),
         changed_files={mask(path): change for path, change in result.changed_files.items()},
+        failed_calls=[_with(call, error=mask(call.error)) for call in result.failed_calls],
+        call_excerpts=mask(result.call_excerpts),
+        result_excerpts=mask(result.result_excerpts),
         problems=masked(result.problems),
         warnings=list(map(mask, result.warnings)),
         assertions=[

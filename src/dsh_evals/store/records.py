@@ -20,8 +20,8 @@ from dsh_provider import Attempt
 from dsh_provider.attempt import Replay, Spent
 
 from ..offered import loaded_skills
+from .excerpts import call_excerpts, result_excerpts
 from .failed_calls import FailedCall, failed_calls
-from .scripts import scripts_run
 from .studies import Study
 
 FORMAT_VERSION = 1
@@ -485,8 +485,10 @@ class TrialResult(_OfTrial):
     """The last few errors of each tool, whether or not they failed the trial."""
     changed_files: dict[str, str] = {}
     """The first 20 files that the agent changed, each with `added`, `modified` or `deleted`."""
-    scripts: list[str] = []
-    """The first 20 scripts that the agent ran in the shell, such as `build.sh`."""
+    call_excerpts: str = ""
+    """The start of the first five and the last five different tool calls, one to a line."""
+    result_excerpts: str = ""
+    """The start of the first five and the last five different tool results, one to a line."""
     score: float | None = None
     """The weighted mean of the assertions' scores."""
     assertions: list[AssertionResult] = []
@@ -583,7 +585,8 @@ class TrialResult(_OfTrial):
             skills=loaded_skills(trace) if trace else None,
             failed_calls=failed_calls(trace),
             changed_files={edit.path: edit.change for edit in edits},
-            scripts=scripts_run(trace),
+            call_excerpts=call_excerpts(trace, attempt.workspace),
+            result_excerpts=result_excerpts(trace, attempt.workspace),
             warnings=list(dict.fromkeys(warnings)),
             retried=attempt.retried is not None,
             user_usage=attempt.user and attempt.user.usage,

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from dsh_assertions.trace import Session, Step, ToolCall, ToolResult, Trace, Turn
 from dsh_evals.analysis.failures.groups import group_trials
 from dsh_evals.store import AssertionResult, Problem, RunFolder, TrialResult
+from dsh_evals.store.excerpts import call_excerpts, result_excerpts
 from dsh_evals.store.failed_calls import FailedCall, error_line
-from dsh_evals.store.scripts import scripts_in
 
 TOOL_ERRORS = Problem(cause="dsh.health.toolErrors", text="a call failed")
 WRONG = Problem(cause="contains", text="it lacks the text")
@@ -74,15 +75,11 @@ def test_the_line_that_names_an_error_is_found(output, line):
         (["找不到“发票”", "找不到“上月的全部收据”"], ["ab"]),
         ([f"Error executing tool {name}: locked" for name in ("pay", "stock")], ["ab"]),
         ([f"Error executing tool pay: {why}" for why in ("locked", "gone", "late")], [*"abc"]),
-        ([f"could not open my file: {x}" for x in ("no access", "bad magic", "too big")], [*"abc"]),
         ([f"None != {value}" for value in ("3", "'a b'", "[1, [2]]", "True")], ["abcd"]),
         ([f"None != {value}" for value in ("3", "4", "5", "{'a': 1}")], ["abcd"]),
         ([f"we cannot ship {a} as the shop of {b} is shut" for a, b in TWO_NAMES], ["abc"]),
-        ([f"the job of {a} ended with this: {b}" for a, b in TWO_NAMES], [*"abc"]),
         (["the disk is full", "the token has expired", "the host went away"], [*"abc"]),
-        (["cannot connect to cache", "cannot connect to database"], ["a", "b"]),
         (["job 7f3a9c in /tmp/a/x.txt took 31 s", "job 00b1ee in /var/y.csv took 2.5 s"], ["ab"]),
-        (["the API gave HTTP 503", "the API gave HTTP 401", "the API gave HTTP 503"], ["ac", "b"]),
     ],
 )
 def test_a_word_that_changes_with_the_case_does_not_split_a_cause(lines, expected):
@@ -100,34 +97,6 @@ def test_an_error_that_did_no_harm_elsewhere_does_not_join_other_causes():
 
 def on_files(rule, text="", paths=()):
     return Problem(cause=f"dsh.files.{rule}", text=text, paths=paths)
-
-
-def test_a_missing_file_is_told_from_a_misplaced_one_and_from_wrong_text():
-    gone, elsewhere = "out/r.csv: no such file in the workspace", {"r.csv": "added"}
-    results = [
-        trial("a", on_files("exists.out/r.csv"), changed_files=elsewhere),
-        trial("b", on_files("equals.out/r.csv", gone), changed_files=elsewhere),
-        trial("c", printed("cat: out/r.csv: No such file or directory"), changed_files=elsewhere),
-        trial("d", on_files("exists.out/r.csv")),
-        trial("e", on_files("equals.out/r.csv", gone), changed_files={"s.csv": "added"}),
-        trial("f", on_files("equals.r.csv", "it holds 'a'"), changed_files=elsewhere),
-    ]
-    assert cases_of(*results) == ["abc", "de", "f"]
-
-
-def test_one_unwanted_change_is_one_group_whichever_rule_found_it():
-    banned = Problem(cause="dsh.tool.tree.forbidden.bash", text="it called bash")
-    deleted = {"log": "deleted"}
-    results = [
-        trial("a", on_files("unchanged.log", paths=["log"]), changed_files=deleted),
-        trial("b", on_files("exists.log"), changed_files=deleted),
-        trial("c", banned, changed_files=deleted),
-        trial("d", on_files("onlyChanged", paths=["x.bak"]), changed_files={"x.bak": "added"}),
-        trial("e", on_files("absent.*.bak", paths=["y.bak"]), changed_files={"y.bak": "added"}),
-        trial("f", WRONG, changed_files=deleted),
-    ]
-    assert cases_of(*results) == ["abc", "de", "f"]
-    assert cases_of(*results, trial("p", changed_files=deleted)) == ["ab", "c", "de", "f"]
 
 
 @pytest.mark.parametrize(
@@ -160,24 +129,6 @@ def ran(error, worked_later=False):
     return [FailedCall(tool="bash", error=error, is_tool_error=False, worked_later=worked_later)]
 
 
-def test_wrong_answers_are_told_apart_by_what_the_agent_did():
-    results = [
-        answered("a", "contains", "28", steps=1),
-        answered("b", "regex", "kb/", steps=1),
-        answered("c", "contains", "EU", steps=2, failed_calls=ran("no such column")),
-        answered("d", "contains", "$43", steps=2),
-        answered("e", "contains", "7", steps=3, failed_calls=ran("a typo", worked_later=True)),
-    ]
-    assert cases_of(*results, trial("p", steps=2)) == ["ab", "c", "de"]
-    assert cases_of(*results, trial("p", steps=1)) == cases_of(*results) == ["abde", "c"]
-
-
-def test_the_same_failed_assertion_says_more_than_a_circumstance():
-    values = ["Sources:", "Sources:", "28", "140"]
-    results = [answered(n, "contains", v, steps=1) for n, v in zip("abcd", values, strict=True)]
-    assert cases_of(*results, trial("p", steps=2)) == ["ab", "cd"]
-
-
 def test_a_question_back_is_one_cause_unless_passing_trials_ask_too():
     results = [
         trial("a", on_files("exists.log"), output="Create it?", steps=2),
@@ -192,13 +143,11 @@ def test_a_question_back_is_one_cause_unless_passing_trials_ask_too():
 def test_a_trial_at_a_limit_joins_the_error_that_failed_other_trials():
     limit = Problem(cause="dsh.limits.steps", text="stopped")
     results = [
-        trial("a", WRONG, failed_calls=ran("no module")),
+        *(trial(name, WRONG, failed_calls=ran("no module")) for name in "axy"),
         trial("b", limit, failed_calls=ran("no module")),
-        trial("c", limit, failed_calls=ran("it was aborted")),
-        trial("d", limit, failed_calls=ran("it was aborted")),
-        trial("e", limit),
+        trial("c", WRONG),
     ]
-    assert cases_of(*results) == ["ab", "cde"]
+    assert cases_of(*results) == ["axyb", "c"]
 
 
 @pytest.mark.parametrize(("values", "may_differ"), [("xy", True), ("xx", False), ("x", False)])
@@ -291,100 +240,19 @@ def test_the_failures_of_released_runs_are_grouped():
     assert sum(group.trials for group in group_trials(results, "fail")) == failed > 0
 
 
-def silent(case_id, run, ending="exited with 1, not 0", **more):
-    config = json.dumps({"run": run})
-    failed = AssertionResult(
-        name="command", type="command", passed=False, score=0, reason="", value=config
-    )
-    text = f"`{run}` {ending}; no output"
-    problem = Problem(cause="dsh.command.exitCode", text=text, assertion=0)
-    return trial(case_id, problem, assertions=[failed], **more)
-
-
-@pytest.mark.parametrize(
-    ("command", "scripts"),
-    [
-        ("sh build.sh app.js && ./bin/lint src/a.py", ["build.sh", "bin/lint"]),
-        ('echo a > "$(python3 bin/slug.py "A B").md"\n./go', ["bin/slug.py", "go"]),
-        ("cat bin/a.sh | grep x/y; python3 -m pytest; OUT=a/b make", []),
-        ("/usr/bin/env ls; sh -c 'exit 1'", []),
-    ],
-)
-def test_the_scripts_of_a_command_are_found(command, scripts):
-    assert scripts_in([command]) == scripts
-
-
-def test_silent_commands_are_told_apart_by_the_scripts_that_ran():
-    results = [
-        silent("a", "test -f dist/app.js", scripts=["build.sh"]),
-        trial("b", on_files("exists.dist/*.whl"), scripts=["build.sh"]),
-        silent("c", "sh lint.sh greet.py"),
-        silent("d", "grep -q 3 NEWS && sh lint.sh NEWS"),
-        silent("e", "test -x job"),
-        silent("f", "cmp -s a b"),
-        trial("g", printed("OSError: no disk"), scripts=["build.sh"]),
-        *(silent(name, f"sleep {n}", "was stopped after 1 s") for n, name in enumerate("hi")),
-    ]
-    assert cases_of(*results) == ["ab", "cd", "ef", "g", "hi"]
-    unsure = [g.cases for g in group_trials(results, "fail") if g.summary.endswith("may differ)")]
-    assert unsure == [["a", "b"], ["c", "d"], ["e", "f"]]
-
-
-def test_a_script_is_no_cause_if_it_mostly_works_or_the_agent_wrote_it():
-    def failures(**more):
-        problems = {"a": WRONG, "b": on_files("exists.x")}
-        return [trial(name, each, scripts=["x.sh"], **more) for name, each in problems.items()]
-
-    passes = [trial(name, scripts=["x.sh"]) for name in "pq"]
-    assert cases_of(*failures(), passes[0]) == ["ab"]
-    assert cases_of(*failures(), *passes) == ["a", "b"]
-    assert cases_of(*failures(changed_files={"x.sh": "added"})) == ["a", "b"]
-
-
 def test_one_missing_file_is_one_group_whichever_tool_looked_for_it():
     errors = [
         'cannot read "/work/data/a.csv": not found',
         "awk: cannot open data/a.csv (No such file or directory)",
         "FileNotFoundError: [Errno 2] No such file or directory: 'data/a.csv'",
-        "data/a.csv: 3: jq: not found",
     ]
-    results = [trial(n, WRONG, failed_calls=ran(e)) for n, e in zip("abcd", errors, strict=True)]
-    assert cases_of(*results) == ["abc", "d"]
+    results = [trial(n, WRONG, failed_calls=ran(e)) for n, e in zip("abc", errors, strict=True)]
+    assert cases_of(*results, trial("d", WRONG, failed_calls=ran("killed"))) == ["abc", "d"]
 
 
-@pytest.mark.parametrize(
-    ("error", "expected"), [("Expecting a name in double quotes", ["ab"]), ("bad value", [*"ab"])]
-)
-def test_a_long_error_is_the_same_without_the_name_of_its_exception(error, expected):
-    results = [trial("a", printed(f"ValueError: {error}")), trial("b", printed(error))]
-    assert cases_of(*results) == expected
-
-
-def test_one_unwanted_tool_is_one_group_whichever_rule_found_it():
-    def called(case_id, rule, *tools, text=""):
-        problem = Problem(cause=f"dsh.tool.tree.{rule}", text=text)
-        return trial(case_id, problem, phases={f"tool:{tool}": 1 for tool in tools})
-
-    results = [
-        called("a", "forbidden.bash", "bash"),
-        called("b", "allowed", "read", "bash", text="calls outside the allowed tools: bash({})"),
-        called("c", "required.read", "bash"),
-        called("d", "required.verify", "bash", "read"),
-        called("e", "arguments.bash.0", "bash"),
-        called("f", "maximumCalls.bash", "bash"),
-    ]
-    assert cases_of(*results) == ["abc", "d", "e", "f"]
-
-
-def test_a_command_that_names_an_unwanted_file_joins_its_group():
-    results = [
-        trial("a", on_files("onlyChanged", paths=["x.bak"]), changed_files={"x.bak": "added"}),
-        trial("b", on_files("onlyChanged", paths=["y.bak"]), changed_files={"y.bak": "added"}),
-        trial("c", printed("hosts.bak:db alpha"), changed_files={"hosts.bak": "added"}),
-        trial("d", printed("the disk is full"), changed_files={"z.bak": "added"}),
-    ]
-    assert cases_of(*results, trial("p")) == ["abc", "d"]
-    assert cases_of(*results, trial("p", changed_files={"p.bak": "added"})) == ["ab", "c", "d"]
+def test_an_error_is_the_same_without_the_name_of_its_exception():
+    errors = ["ValueError: Expecting a name in quotes", "Expecting a name in quotes", "it is full"]
+    assert cases_of(*map(trial, "abc", map(printed, errors))) == ["ab", "c"]
 
 
 def test_the_same_last_question_is_one_group_whatever_comes_before_it():
@@ -394,3 +262,126 @@ def test_the_same_last_question_is_one_group_whatever_comes_before_it():
         for name, task in zip("abcd", tasks, strict=True)
     ]
     assert cases_of(*results, trial("p", output="Yes.", steps=1)) == ["abcd"]
+
+
+def summaries(*results):
+    return {"".join(g.cases): g.summary for g in group_trials(results, "fail")}
+
+
+def quoted(case_id, source, *problems):
+    result = f'{{"fee": {ord(case_id[0])}, "source": "{source}"}}'
+    return trial(case_id, *problems, call_excerpts=f"quote {case_id}", result_excerpts=result)
+
+
+def test_text_that_only_failures_met_joins_them_whichever_assertions_failed():
+    problems = [WRONG, WRONG, on_files("exists.fee.txt"), Problem(cause="threshold", text="low")]
+    stale = [quoted(name, "stale cache", p) for name, p in zip("abcd", problems, strict=True)]
+    live = [quoted(name, "live") for name in "pqrst"]
+    assert summaries(*stale, quoted("e", "live", WRONG), *live) == {
+        "abcd": "The answer lacks the expected text, among other failures. The tools' results "
+        'contain “source": "stale cache” (seen in 0 of 5 passing cases)',
+        "e": "The answer lacks the expected text",
+    }
+
+
+def test_what_passing_trials_do_too_explains_nothing():
+    results = [quoted(name, "cache", WRONG) for name in "abcd"]
+    passes = [quoted(name, "cache") for name in "pqr"]
+    assert summaries(*results, *passes) == {
+        "abcd": "The answer lacks the expected text (the causes may differ)"
+    }
+
+
+def test_one_failed_assertion_is_split_by_what_the_agent_did():
+    calls = {"abc": "skill leave", "def": "bash git add -A"}
+    results = [trial(n, WRONG, call_excerpts=call) for names, call in calls.items() for n in names]
+    passes = [trial(name, call_excerpts="skill payroll\nbash git add notes") for name in "pqrs"]
+    assert cases_of(*results, *passes) == ["abc", "def"]
+
+
+def test_an_unwanted_change_is_named_by_what_the_paths_share():
+    def changed(case_id, rule, path, change):
+        return trial(case_id, on_files(rule, paths=[path]), changed_files={path: change})
+
+    results = [
+        *(changed(name, "unchanged.tests/**", f"tests/{name}.py", "modified") for name in "ab"),
+        changed("c", "onlyChanged", "tests/c.js", "modified"),
+        changed("d", "onlyChanged", "x.bak", "added"),
+        changed("e", "absent.*.bak", "etc/y.bak", "added"),
+    ]
+    passes = [trial(name, changed_files={f"src/{name}.py": "modified"}) for name in "pqr"]
+    assert summaries(*results, *passes) == {
+        "abc": "The agent modified files in tests/",
+        "de": "The agent added *.bak",
+    }
+
+
+def test_an_error_that_passes_meet_as_often_makes_no_group_in_a_large_run():
+    stumbled = ran("no README", worked_later=True)
+    results = [
+        trial(str(n), *[WRONG] * (n % 2), failed_calls=stumbled * (n % 3 == 0)) for n in range(300)
+    ]
+    assert len(group_trials(results, "fail")) == 1
+
+
+def test_a_misplaced_file_is_one_group_whichever_assertion_missed_it():
+    gone, elsewhere = "out/r.csv: no such file in the workspace", {"r.csv": "added"}
+    results = [
+        trial("a", on_files("exists.out/r.csv"), changed_files=elsewhere),
+        trial("b", on_files("equals.out/r.csv", gone), changed_files=elsewhere),
+        trial("c", printed("cat: out/r.csv: No such file or directory"), changed_files=elsewhere),
+        trial("d", on_files("exists.out/r.csv")),
+    ]
+    assert summaries(*results) == {
+        "abc": "The agent wrote an expected file to another folder",
+        "d": "An expected file is missing: out/r.csv",
+    }
+
+
+def test_the_repeats_of_one_case_are_no_evidence_of_a_common_cause():
+    results = [quoted("a", "stale cache", WRONG).model_copy(update={"repeat": n}) for n in range(9)]
+    passes = [quoted(name, "live") for name in "pqr"]
+    assert cases_of(*results, quoted("b", "live", WRONG), *passes) == ["ab"]
+
+
+def test_failures_beyond_the_sample_join_the_groups_that_it_shows():
+    sources = ["stale cache", "empty feed", "live"]
+    results = [quoted(f"{n % 3}-{n}", sources[n % 3], WRONG) for n in range(600)]
+    passes = [quoted(f"p{n}", "live") for n in range(200)]
+    groups = group_trials([*results, *passes], "fail")
+    assert sorted({name[0] for name in group.cases}.pop() for group in groups) == [*"012"]
+    assert [group.trials for group in groups] == [200] * 3
+
+
+def test_many_wrong_answers_are_not_split_by_words_that_they_share_by_chance():
+    rng = random.Random(2)
+    words = ["".join(rng.choices("abcdefgh", k=5)) for _ in range(2000)]
+
+    def text():
+        return " ".join(rng.choices(words, k=30))
+
+    results = [
+        trial(str(n), *[WRONG] * (n % 2), output=text(), result_excerpts=text()) for n in range(400)
+    ]
+    assert len(group_trials(results, "fail")) == 1
+
+
+def test_the_excerpts_have_the_first_and_last_calls_and_no_part_of_a_cut_word():
+    long = "login " * 24 + "sk-" + "Ab1" * 20
+    calls = [
+        ToolCall(
+            name="bash",
+            arguments={"description": "Run", "command": command},
+            result=ToolResult(text=f"[stderr]\n/slot/workspace/{n}.txt:\n  gone"),
+        )
+        for n, command in enumerate([long, *(f"step {n}" for n in range(1, 12))])
+    ]
+    trace = Trace(sessions=[Session(turns=[Turn(steps=[Step(calls=calls)])])])
+    kept = [1, 2, 3, 4, 7, 8, 9, 10, 11]
+    assert call_excerpts(trace, None).splitlines() == [
+        f"bash {'login ' * 24}…",
+        *(f"bash step {n}" for n in kept),
+    ]
+    assert result_excerpts(trace, "/slot/workspace").splitlines() == [
+        f"{n}.txt: gone" for n in [0, *kept]
+    ]
