@@ -86,7 +86,7 @@ class Recheck:
         return any(g.metric == f"dsh.limits.{limit}" and g.passed is False for g in guards)
 
     def _limits_exceeded(self) -> list[Rule]:
-        """Return a failed guard for each lowered limit that would have stopped the trial."""
+        """Return a failed rule for each lowered limit that would have stopped the trial."""
         return [
             Rule(
                 metric=f"dsh.limits.{name}",

@@ -53,7 +53,7 @@ def read_rows(patch: Path) -> list[Row]:
 
 
 def plugin_rows(patch: Path) -> list[Row]:
-    """Return the rows that a patch file changes or inserts."""
+    """Return the entries of DSH plugins that a patch file changes or inserts."""
     return [inserted for row in read_rows(patch) for inserted in row.get("insert") or [row]]
 
 

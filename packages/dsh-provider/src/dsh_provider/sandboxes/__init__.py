@@ -22,9 +22,9 @@ def sandbox_for(candidate: Candidate, task: Task) -> type[Sandbox]:
 
 
 def missing_jail(setting: str | None) -> str | None:
-    """Say why an agent with this `sandbox` setting may not work with a real model on this machine.
+    """Return the reason to refuse an agent because this machine cannot give it a jail.
 
-    The words follow the candidate's name. Return None if it has a jail, or asks for none.
+    Return None if it can, or if `setting` is `none`. The caller puts the candidate's name first.
     """
     if setting == "none" or not (why := why_no_jail()):
         return None

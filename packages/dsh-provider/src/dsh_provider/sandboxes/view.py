@@ -262,7 +262,7 @@ class View:
         return Needs(programs | others, scripts=frozenset(own), folders=frozenset([case_dir]))
 
     def is_the_machines(self, path: Path) -> bool:
-        """Return whether a path that a case names means this machine's file, and not the trial's.
+        """Return whether a path in a case refers to a file on the host, and not in the jail.
 
         In /tmp, that holds for a socket, for the project's folder, and for a private folder such as
         `mktemp -d` makes. Any other file there may be left over from a trial that had no jail.
