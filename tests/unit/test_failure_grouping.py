@@ -385,3 +385,10 @@ def test_the_excerpts_have_the_first_and_last_calls_and_no_part_of_a_cut_word():
     assert result_excerpts(trace, "/slot/workspace").splitlines() == [
         f"{n}.txt: gone" for n in [0, *kept]
     ]
+
+
+def test_a_long_row_of_dots_after_a_missing_file_is_read_once():
+    output = "no such file: a/b.txt " + "." * 1_000_000
+    failed = trial("a", printed(output), changed_files={"b.txt": "added"})
+    (group,) = group_trials([failed], "fail")
+    assert group.summary == "The agent wrote an expected file to another folder"

@@ -15,7 +15,7 @@ _TOOL_RULE = re.compile(r"dsh\.tool\.\w+\.(\w+)\.?(.*?)(?:\.(\d+))?", re.DOTALL)
 _FILES_RULE = re.compile(r"dsh\.files\.(\w+)\.?(.*)", re.DOTALL)
 _ON_THE_TEXT = re.compile(r"(not-)?i?contains(-all|-any)?|equals|regex|starts-with")
 _NO_SUCH_FILE = re.compile(r"(?i)no such file")
-_PATH = re.compile(r"[\w./~@+-]*\w")
+_PATH = re.compile(r"(?<![\w./~@+-])[\w./~@+-]*\w")
 _FILE_BANS = {
     "unchanged": "changed files that must stay as they are",
     "onlyChanged": "changed more files than it may",
