@@ -73,6 +73,8 @@ def test_a_regrade_gives_no_command_the_masked_value(compared):
         ({}, ["--api-key=abc-12345", "--key", "b2" * 8], {"abc-12345", "b2" * 8}),
         ({"MAX_TOKENS": 100000, "CACHE_KEY": "second", "CREDENTIALS": sys.executable}, [], set()),
         ({}, ["--no-token", "--verbose", "--port", "123456"], set()),
+        ({"DB": "postgres://app:${DB_PASS}@db/x", "AUTHORIZATION": "Bearer ${MINE}"}, [], set()),
+        ({"COOKIE": "a=${MINE}; sid=abc-12345"}, [], {"a=${MINE}; sid=abc-12345"}),
     ],
 )
 def test_a_secret_is_found_by_its_name_or_its_shape(env, args, secrets):

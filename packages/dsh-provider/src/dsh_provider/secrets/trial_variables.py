@@ -29,6 +29,8 @@ _COMMON = re.compile(r"[A-Z]?[a-z]{1,11}|[A-Z]{1,11}|(?=.{1,9}$)\d+(\.\d+)+")
 _WRITTEN_KEY = re.compile(
     r"(?i)(?:[^=]*(?:KEY|AUTH|[-_]PAT)=(?=.*\d)\S{16,}|(?:[^=]*[-_])?(?:PASS|PWD?)=.+)"
 )
+_ONLY_REFERENCES = re.compile(r"(?:[A-Za-z]{1,11} )?(?:\$\{\w+\}\W?)+")
+"""A value that is taken from the user's variables, such as `Bearer ${TOKEN}`."""
 
 
 def basic_variables(variables: Mapping[str, str]) -> dict[str, str]:
@@ -87,7 +89,8 @@ def written_secrets(settings: Iterable[tuple[str, str]], names: Iterable[str]) -
         is_named = is_secret_name(name) or name.lower().lstrip("-") in names
         if is_named or _WRITTEN_KEY.fullmatch(f"{name}={value}"):
             found.append(value)
-    return real_keys(each for each in found if not (os.path.isabs(each) and os.path.exists(each)))
+    written = (each for each in found if not _ONLY_REFERENCES.fullmatch(each))
+    return real_keys(each for each in written if not (os.path.isabs(each) and os.path.exists(each)))
 
 
 def without_plain_words(values: Iterable[str]) -> frozenset[str]:
