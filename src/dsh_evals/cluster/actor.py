@@ -46,6 +46,7 @@ class RunSetup:
     protected: list[Path]
     exam: list[Path]
     covered: list[Path]
+    private: list[Path]
     inputs: list[Path]
 
 
@@ -123,6 +124,7 @@ class SlotActor:
             protected=with_mirrored(setup.protected),
             exam=[*with_mirrored(setup.exam), *_ray_access_paths()],
             covered=[mirrors_folder(), *with_mirrored(setup.covered)],
+            private=with_mirrored(setup.private),
             keys=variables.keys,
             shared={
                 "DSH_EVALS_RUN": setup.run,

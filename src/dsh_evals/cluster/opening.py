@@ -42,6 +42,7 @@ def open_cluster(address: str, slots: int, work: Work) -> Iterator[Cluster]:
             protected=lab.exam.protected,
             exam=sorted(lab.exam.paths),
             covered=sorted(lab.exam.covered),
+            private=sorted(lab.exam.private),
             inputs=sorted(map(real, lab.exam.input_folders)),
         )
         relocation, unsent_keys = Relocation(work.agents), Masker(lab.keys - variables.keys)

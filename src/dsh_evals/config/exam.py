@@ -46,6 +46,8 @@ def open_lab(project: Project, options: Options, secrets: Secrets) -> Lab:
         variables, protected=protected, covered=[project.root], keys=secrets.all, shared=shared
     )
     lab.mask(secrets.given)
+    lab.exam.add_private([*project.other_dotenvs(), history_folder(secrets.variables)])
+    lab.exam.add_private([*git_folders(project.root), *git_folders(project.datasets.resolve())])
     return lab
 
 
@@ -61,9 +63,7 @@ def _named_runs(options: Options) -> list[Path]:
     return [run for run in named if run]
 
 
-def hide_exam(
-    lab: Lab, manifest: Manifest, project: Project, options: Options, secrets: Secrets
-) -> list[str]:
+def hide_exam(lab: Lab, manifest: Manifest, project: Project, options: Options) -> list[str]:
     """Hide the cases, tests, keys and runs from the agents that run in a jail.
 
     Returns a list with a note for the summary if some agents have no jail. It warns if their trials
@@ -76,7 +76,7 @@ def hide_exam(
         ):
             raise RefusalError(f"{candidate.label} {why}")
     if any("jail" in candidate.sandboxes for candidate in manifest.candidates):
-        hide_exam_files(lab, project, options, secrets)
+        hide_exam_files(lab, project, options)
     if not (unjailed := [each.label for each in manifest.candidates if "none" in each.sandboxes]):
         return []
     if lab.is_exposed:
@@ -88,12 +88,12 @@ def hide_exam(
     return [f"No jail, so {who} could read the exam: {why_no_jail() or '`sandbox` is `none`'}."]
 
 
-def hide_exam_files(lab: Lab, project: Project, options: Options, secrets: Secrets) -> None:
-    """Add all cases' files, `.env`, the runs and the git folders to what the lab's jails hide.
+def hide_exam_files(lab: Lab, project: Project, options: Options) -> None:
+    """Add all cases' files, `.env` and the runs to what the lab's jails hide.
 
-    That includes the cases that are not selected, and promptfoo's history.
+    That includes the cases that are not selected.
     """
-    runs, history = _named_runs(options), history_folder(secrets.variables)
+    runs = _named_runs(options)
     inputs, named, scripts = set[Path](), set[Path](), set[Path]()
     for case in project.all_cases:
         paths, commands = _check_inputs(case)
@@ -104,9 +104,7 @@ def hide_exam_files(lab: Lab, project: Project, options: Options, secrets: Secre
     lab.exam.add_inputs(inputs)
     written = {*_case_files(project.datasets), *project.tables(), *inputs, *scripts, project.dotenv}
     lab.exam.add([*written, *_other_names(written, project)])
-    lab.exam.add(project.other_dotenvs())
-    lab.exam.add([project.runs, *runs, *_runs_beside(runs), history])
-    lab.exam.add([*git_folders(project.root), *git_folders(project.datasets.resolve())])
+    lab.exam.add([project.runs, *runs, *_runs_beside(runs)])
 
 
 @contextmanager

@@ -102,7 +102,7 @@ def split_parts(agent: Agent, fingerprints: Fingerprints) -> list[Part]:
             rest.append(f"{path.name} {fingerprints.content(path)}")
     parts += [Part("dshHome", rest, agent)] if rest else []
     if candidate.cwd and not candidate.in_place:
-        fixture = fingerprints.fixture(candidate.cwd)
+        fixture = fingerprints.fixture(candidate.cwd).without_private()
         if (text := _text_of(candidate.cwd / _AGENTS_FILE)) is not None:
             parts += of_text(CWD_TEXT, text)
             fixture = Fixture(fixture.root, dict(fixture.entries))
@@ -282,7 +282,7 @@ class Mixer:
         """
         if self._is_as_in(owner, parts, lambda part: kind_of(part.id) == CWD_TEXT):
             return cwd
-        copy, fixture = self._new_folder(), self.fingerprints.fixture(cwd)
+        copy, fixture = self._new_folder(), self.fingerprints.fixture(cwd).without_private()
         copy.mkdir()
         for path, entry in fixture.entries.items():
             copy_entry(fixture.root / path, copy / path, entry)

@@ -97,9 +97,9 @@ def run_pipeline(
         exam_notes = []
         if source.runs_agents:
             resources.enter_context(ensure_folder(project.runs))
-            exam_notes = hide_exam(lab, manifest, project, options, secrets)
+            exam_notes = hide_exam(lab, manifest, project, options)
         elif isinstance(source, StoredRun):  # Its commands run the agent's code.
-            hide_exam_files(lab, project, options, secrets)
+            hide_exam_files(lab, project, options)
         if source.judge:
             source.judge.require(source.cases)
         if baseline:

@@ -46,6 +46,7 @@ class Lab:
     `variables` are the user's environment. `shared` are further variables for the runtime and for
     commands. `keys` are masked in everything that a slot returns. `protected`, `exam` and `covered`
     are the paths to keep from the agent. They become the three arguments of `Exam`.
+    `private` paths are hidden too, and are left out of the copies of workspaces.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class Lab:
         protected: Iterable[Path | str] = (),
         exam: Iterable[Path | str] = (),
         covered: Iterable[Path | str] = (),
+        private: Iterable[Path | str] = (),
         keys: Iterable[str] = (),
         shared: Mapping[str, str] | None = None,
     ) -> None:
@@ -71,13 +73,14 @@ class Lab:
         self.loopback_lock = self.folder / "loopback.lock"
         """Labs that share this file wait for each other's trials that must run alone."""
         self.exam = Exam(protected, [*exam, self.folder.parent], covered)
+        self.exam.add_private(list(private))
         self._hide_home(find_home(None, variables))
         self.gateway = Gateway()
         self.checked_runtimes: set[tuple[str, ...]] = set()
         """The commands of the runtimes that have passed the contract check."""
         self._keyring = Keyring(variables, keys)
         self._admitted: set[Agent] = set()
-        self._fixtures = Fixtures(self.exam.protected)
+        self._fixtures = Fixtures(self.exam.protected, lambda: self.exam.private)
         self._launcher = Launcher(self.folder, self.variables, self.shared)
         self._locked_folder = LabFolder(self.folder)
 
@@ -99,6 +102,7 @@ class Lab:
             "protected": [str(path) for path in self.exam.protected],
             "exam": sorted(map(str, self.exam.paths)),
             "covered": sorted(map(str, self.exam.covered)),
+            "private": sorted(map(str, self.exam.private)),
             "keys": sorted(self.keys),
             "shared": dict(self._given_shared),
         }
@@ -175,7 +179,7 @@ class Lab:
         return self._launcher.plan_for(agent, self.keys, task, self._keyring.variables_without_keys)
 
     def _hide_home(self, home: Path | None) -> None:
-        self.exam.add(private_parts(home) if home else [])
+        self.exam.add_private(private_parts(home) if home else [])
 
 
 class Keyring:

@@ -56,11 +56,18 @@ class Fixture:
     root: Path
     entries: Listing
     _contents: dict[str, tuple[str, bool]] = field(default_factory=dict, repr=False)
+    _private: Callable[[], Collection[Path]] = field(default=tuple, repr=False)
 
     @classmethod
-    def load(cls, root: Path, protected: Collection[Path] = ()) -> "Fixture":
+    def load(
+        cls,
+        root: Path,
+        protected: Collection[Path] = (),
+        private: Callable[[], Collection[Path]] = tuple,
+    ) -> "Fixture":
         """List a folder as a fixture, without caches and the `protected` paths.
 
+        `private` returns resolved paths that count in the digest, but that no agent gets.
         Raises `SetupError` if the folder cannot be read, or as soon as it is seen to be too large.
         """
         entries, size = {}, 0
@@ -79,7 +86,7 @@ class Fixture:
                     )
         except OSError as error:
             raise SetupError.unreadable(error) from error
-        return cls(root, entries)
+        return cls(root, entries, _private=private)
 
     @cached_property
     def digest(self) -> str:
@@ -94,16 +101,24 @@ class Fixture:
 
     @cached_property
     def for_agent(self) -> "Fixture":
-        """The fixture as an agent gets it, without the `evals` folder of any skill."""
+        """The fixture as an agent gets it, without private paths and the `evals` of any skill."""
         skills = [(self.root / path).parent for path in self.entries if path.endswith(SKILL_FILE)]
         exam = {path for skill in skills for path in exam_of_skill(skill)} - {self.root / ".git"}
-        tops = tuple(f"{path.relative_to(self.root).as_posix()}/" for path in exam)
-        return self.only(lambda path: not f"{path}/".startswith(tops)) if exam else self
+        return self.without_private()._without([path.relative_to(self.root) for path in exam])
+
+    def without_private(self) -> "Fixture":
+        """Return the fixture without the private paths that lie inside it."""
+        real = self.root.resolve()
+        return self._without([p.relative_to(real) for p in self._private() if real in p.parents])
+
+    def _without(self, paths: Collection[Path]) -> "Fixture":
+        tops = tuple(f"{path.as_posix()}/" for path in paths)
+        return self.only(lambda path: not f"{path}/".startswith(tops)) if tops else self
 
     def only(self, is_kept: Callable[[str], bool]) -> "Fixture":
         """Return a fixture with the paths for which `is_kept` is true."""
         kept = {path: entry for path, entry in self.entries.items() if is_kept(path)}
-        return Fixture(self.root, kept, self._contents)
+        return Fixture(self.root, kept, self._contents, self._private)
 
     @cached_property
     def copy_time_ns(self) -> int:
@@ -147,15 +162,17 @@ class Fixture:
 class Fixtures:
     """The fixtures of a lab, each listed once."""
 
-    def __init__(self, protected: Collection[Path]) -> None:
-        self._protected = protected
+    def __init__(
+        self, protected: Collection[Path], private: Callable[[], Collection[Path]]
+    ) -> None:
+        self._protected, self._private = protected, private
         self._loaded: dict[Path, Fixture] = {}
         self._lock = threading.RLock()
 
     def load(self, root: Path) -> Fixture:
         with self._lock:
             if root not in self._loaded:
-                self._loaded[root] = Fixture.load(root, self._protected)
+                self._loaded[root] = Fixture.load(root, self._protected, self._private)
             return self._loaded[root]
 
     def find(self, root: Path, digest: str) -> Fixture:

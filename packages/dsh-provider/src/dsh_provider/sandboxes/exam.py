@@ -17,6 +17,8 @@ class Exam:
     - `protected` paths may not be in a workspace, and an agent may not name them. A jail hides
       them. Inside a protected folder, it still shows what the case or the candidate names.
     - `hidden` paths are hidden even if the case or the candidate names them.
+    - `private` paths hold secrets or earlier answers. They are hidden, and are left out when a
+      folder that holds them is copied as a workspace.
     - `covered` folders, such as the project's, are hidden unless `readable` names them. An agent
       may name them.
     """
@@ -36,6 +38,7 @@ class Exam:
         self.paths: frozenset[Path] = frozenset()
         self.hidden = frozenset(map(real, self.protected))
         """The resolved `paths` and `protected` paths."""
+        self.private: frozenset[Path] = frozenset()
         self._given: set[Path | str] = set()
         self._lock = threading.Lock()
         self.add([*hidden, *files])
@@ -47,6 +50,12 @@ class Exam:
             if unknown := set(map(real, new)) - self.paths:
                 self.paths |= unknown
                 self.hidden |= unknown
+
+    def add_private(self, paths: Collection[Path | str]) -> None:
+        """Hide paths from agents, and keep them out of the copies of workspaces."""
+        self.add(paths)
+        with self._lock:
+            self.private |= set(map(real, paths))
 
     def add_inputs(self, paths: Collection[Path]) -> None:
         """Hide the input files of checks from agents. An agent may not even name the folders."""

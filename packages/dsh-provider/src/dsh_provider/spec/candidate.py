@@ -271,8 +271,8 @@ class Candidate(Config):
     """MCP servers whose tools the agent gets."""
     cwd: _Folder | None = None
     """A folder, relative to this file, that is copied as the workspace of each case with no
-    `workspace.from`. The default is an empty folder. If it holds the project, then `.env`, the
-    datasets, the runs, `.git` and virtual environments are left out.
+    `workspace.from`. The default is an empty folder. If it holds the project, then `.env`, files
+    such as `.env.local`, the datasets, the runs, `.git` and virtual environments are left out.
     """
     dsh_bin: _Existing | None = None
     """Your own `dsh` program, relative to this file. It cannot be used with `dshVersion`."""
