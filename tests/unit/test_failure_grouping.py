@@ -51,6 +51,7 @@ def cases_of(*results, status="fail"):
         ("[stderr]\nsh: jq: not found\nmake: *** [all] Error 127", "sh: jq: not found"),
         ("0 passed, 2 failed: a (TypeError: bad), b (TypeError: bad)", "TypeError: bad"),
         ("warning: cannot cache\n1\n2\n3\nthe disk is full", "the disk is full"),
+        ("fatal: it is locked\n1\n2\n3\nIf it still fails, wait.", "fatal: it is locked"),
         ("(no output)", ""),
     ],
 )
@@ -322,6 +323,19 @@ def test_an_error_that_passes_meet_as_often_makes_no_group_in_a_large_run():
         trial(str(n), *[WRONG] * (n % 2), failed_calls=stumbled * (n % 3 == 0)) for n in range(300)
     ]
     assert len(group_trials(results, "fail")) == 1
+
+
+def test_the_output_of_a_command_that_worked_is_no_error():
+    def lacks(output):
+        return Problem(cause="dsh.command.outputContains", text=f"it lacks it; output:\n{output}")
+
+    errors = {"ab": "fatal: the index is locked", "cd": "gpg cannot sign"}
+    results = [
+        trial(name, lacks(output), failed_calls=ran(error))
+        for names, error in errors.items()
+        for name, output in zip(names, ("old", "init"), strict=True)
+    ]
+    assert cases_of(*results, trial("p")) == ["ab", "cd"]
 
 
 def test_a_misplaced_file_is_one_group_whichever_assertion_missed_it():

@@ -17,6 +17,7 @@ _EXCEPTION = r"\b(?:[A-Z]\w*)?(?:Error|Exception)"
 _EXCEPTIONS = [
     re.compile(rf"{_EXCEPTION}(?: \[\w+\])?: (?!.*\.\.\.$)(?:(?!\), ).)+"),
     re.compile(rf"{_EXCEPTION}$"),
+    re.compile(r"\Afatal: .+"),
 ]
 _COMPLAINTS = [
     re.compile(r"(?i)error:|fatal|panic|not found|no such|denied|refused|cannot|unable|timed out"),
@@ -64,8 +65,8 @@ def failed_calls(trace: Trace | None) -> list[FailedCall]:
 def error_line(output: str) -> str:
     """Return the line of a program's output that best names its error.
 
-    That is the last exception, or else one of the last lines that sounds like an error, or else the
-    last line.
+    That is the last exception or `fatal:` line, or else one of the last lines that sounds like an
+    error, or else the last line.
     """
     lines = [line.strip() for line in reversed(output[-_READ_CHARACTERS:].splitlines())]
     lines = [line for line in lines if line and line not in _SHELL_NOTES]

@@ -17,6 +17,8 @@ from .words import Words, has_letters, template
 _MOST_FAILURES = 150
 _MOST_PASSES = 150
 _MOST_REPEATS = 3
+_FIRST_WORDS = 6
+"""Errors that start with this many equal words may be one cause, whatever follows."""
 _Item = TypeVar("_Item")
 
 
@@ -86,8 +88,9 @@ class _Run:
     def failure(self, repeats: list[Evidence]) -> Failure:
         """Describe trials of one case that failed in the same way, by the facts that they share."""
         facts = set.intersection(*map(self.facts, repeats[:_MOST_REPEATS]))
-        own = self.own_fact(repeats[0])
-        return Failure(repeats[0].result.case_id, facts, own if own[0] == Kind.ERROR else None)
+        kind, text = self.own_fact(repeats[0])
+        error = " ".join(text.split()[:_FIRST_WORDS]) if kind == Kind.ERROR else ""
+        return Failure(repeats[0].result.case_id, facts, error)
 
     def has(self, trial: Evidence, fact: Fact) -> bool:
         if fact[0].is_a_phrase:

@@ -52,8 +52,8 @@ class Failure(NamedTuple):
 
     case_id: str
     facts: set[Fact]
-    error: Fact | None
-    """The error that explains it when it is read alone, if there is one."""
+    error: str
+    """The start of the error that explains it when it is read alone. It may be empty."""
 
 
 class Outsiders(NamedTuple):

@@ -39,7 +39,7 @@ class Kind(int, Enum):
     """An error that the agent or a check's program met, with its numbers and paths blanked."""
     UNWANTED_CHANGE = auto()
     HABIT = auto()
-    """The agent called no tool, or ended with a question."""
+    """The form of the answer, such as a question back or an answer without a call."""
     CHANGE = auto()
     SYMPTOM = auto()
     """The kind of assertion that failed. It groups only the trials that nothing else explains."""
@@ -124,7 +124,7 @@ class Evidence:
         """The errors that the programs of the trial's checks and the agent's calls gave."""
         errors = []
         for problem, symptom in zip(self._problems, self.symptoms, strict=True):
-            if output := _output(problem):
+            if (output := _output(problem)) and not problem.cause.endswith(".outputContains"):
                 errors.append(Line(_OF_AN_ERROR, symptom.sentence, bare_error(error_line(output))))
         for call in self.result.failed_calls:
             name = f"tool {call.tool}" if call.is_tool_error else "agent's command"
@@ -147,6 +147,8 @@ class Evidence:
             if problem.cause.startswith("dsh.") and ".files." in problem.cause:
                 content = problem.text.partition(" holds ")[2].replace("\\n", " ")
                 add("The files contain", content, Kind.PHRASE)
+            elif problem.cause.endswith(".outputContains"):
+                add("The commands' output contains", _output(problem), Kind.PHRASE)
             elif symptom.has_a_reason and not _output(problem):
                 add(symptom.sentence, problem.text, Kind.REASON_PHRASE)
         for text in result.call_excerpts.splitlines():
@@ -196,10 +198,12 @@ def _stops(result: TrialResult) -> list[str]:
 
 
 def _habits(result: TrialResult) -> Iterator[str]:
-    """Yield a sentence if the agent called no tool, gave no answer, or only asked a question."""
+    """Yield a sentence for an answer that only asks, has a fence, is empty or used no tool."""
     answer = result.output.rstrip()
     if answer.endswith(("?", "\uff1f")) and not result.changed_files:
         yield "The agent ended with a question, and changed no file"
+    if "```" in answer:
+        yield "The answer has a code fence"
     if result.steps and not answer:
         yield "The agent's answer was empty"
     if result.steps == 1:
@@ -210,7 +214,9 @@ def _changes(result: TrialResult, paths: list[str]) -> Iterator[str]:
     """Yield sentences that name each of these changed files by path, folder and extension."""
     for path in paths:
         *folders, name = path.split("/")
-        extension = splitext(name)[1]
-        places = [path, *(f"files in {folder}/" for folder in reversed(folders))]
-        for place in [*places, f"*{extension}"] if extension else places:
-            yield f"The agent {result.changed_files[path]} {place}"
+        change, extension = result.changed_files[path], splitext(name)[1]
+        by_folder = [f"files in {folder}/" for folder in reversed(folders)]
+        by_type = [f"*{extension}"] if extension else []
+        # The type of a new file says more than its folder, as with a backup.
+        places = [*by_type, *by_folder] if change == "added" else [*by_folder, *by_type]
+        yield from (f"The agent {change} {place}" for place in [path, *places])
