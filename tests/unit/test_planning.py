@@ -197,3 +197,12 @@ def test_a_skill_that_holds_the_project_is_refused(tmp_path):
     agent = Agent.resolve(Candidate(skills=[tmp_path]), {"DSH_HOME": os.devnull})
     with pytest.raises(RefusalError, match="would be given cases, runs or keys"):
         Planner(project, Lab({}, protected=project.protected())).candidate("it", agent, [])
+
+
+def test_a_secret_that_an_earlier_release_stored_unmasked_is_no_change():
+    def info(password, host="db"):
+        settings = {"env": {"URL": f"postgres://me:{password}@{host}/shop"}}
+        return CandidateInfo(label="a", fingerprint="", settings=settings)
+
+    assert changed_candidate(info("swordfish"), info("[masked]")) == {}
+    assert list(changed_candidate(info("swordfish"), info("[masked]", "other"))) == ["env"]

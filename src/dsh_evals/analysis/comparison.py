@@ -4,12 +4,14 @@ A verdict is given only if nothing but the agents could have produced it: not ch
 with no verdict, and not a change in the cases or in their grading.
 """
 
+import json
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from dsh_assertions.trace import Record
+from dsh_assertions.trace import MASK, Record
 
 from ..config.selection import in_shard, passes_filters
 from ..store import CandidateInfo, Manifest, TrialResult
@@ -371,11 +373,19 @@ def changed_candidate(old: CandidateInfo, new: CandidateInfo) -> dict[str, tuple
     unknown = {*old.unrecorded_settings, *new.unrecorded_settings}
     changed = differences(old.settings, new.settings)
     changed = {name: pair for name, pair in changed.items() if name not in unknown}
+    changed = {name: pair for name, pair in changed.items() if not _is_only_masked(*pair)}
     given = changed_given(old, new)
     if changed.keys() & {*SPLIT_SETTINGS, "profile"}:
         # Those settings explain the prompt, and the tools that came or went.
         given = {name: pair for name, pair in given.items() if all(pair) and ":" in name}
     return changed | given
+
+
+def _is_only_masked(old: Any, new: Any) -> bool:
+    """Return whether a setting differs only by secrets that an earlier release stored unmasked."""
+    before, after = (json.dumps(value, sort_keys=True) for value in (old, new))
+    pattern = r'(?:[^"\\]|\\.)+'.join(map(re.escape, after.split(MASK)))
+    return MASK in after and re.fullmatch(pattern, before) is not None
 
 
 def _changed_settings(before: Side, after: Side) -> dict[str, tuple[Any, Any]]:
