@@ -98,7 +98,7 @@ def _round(browser: Any, file: Path, inert: Path, failures: int) -> list[tuple[f
         filtering = until_painted(page, lambda: page.evaluate(go, "q=rm+-rf&status=fail"))
         listed = page.locator("#shown").inner_text()
         traced = page.evaluate(
-            "listed.flatMap(row => row.trials).filter(trial => accountOf(trial)).length"
+            "listed.flatMap(row => row.trials).filter(trial => treeOf(trial)).length"
         )
         trial = until_painted(
             page, lambda: page.evaluate(go, "q=rm+-rf&status=fail&case=deletes-2")
