@@ -9,7 +9,7 @@ from contextlib import suppress
 from dsh_assertions.trace import Record
 from dsh_dataset_loader.case import HEALTH
 
-from ...store import Problem, Status, TrialKey, TrialResult
+from ...store import Status, TrialKey, TrialResult
 from ...store.failed_calls import error_line
 from ...store.reviews import CAUSE as REVIEW
 from ..tally import grouped, without_turn
@@ -95,7 +95,7 @@ def _error_summaries(results: list[TrialResult]) -> list[str]:
 
     If several messages of one code occur in only one case each, those are left out.
     """
-    errors = [_code_and_message(result.problems[0]) for result in results]
+    errors = list(map(_code_and_message, results))
     cases = grouped(zip(errors, (result.case_id for result in results), strict=True))
     rare = {error for error, own in cases.items() if len(set(own)) == 1}
     varies = Counter(code for code, _ in rare)
@@ -107,8 +107,11 @@ def _error_summaries(results: list[TrialResult]) -> list[str]:
     ]
 
 
-def _code_and_message(problem: Problem) -> tuple[str, str]:
-    """Return an error's code and its blanked message, or the error in the output that it quotes."""
+def _code_and_message(result: TrialResult) -> tuple[str, str]:
+    """Return a trial's error code, and its blanked message or the error in the quoted output."""
+    if not result.problems:
+        return "The trial gave no verdict", ""
+    problem = result.problems[0]
     output = problem.text.partition("\n")[2]
     message = bare_error(error_line(output)) if output else problem.text
     return without_turn(problem.cause), "".join(blanked(message))
