@@ -393,7 +393,7 @@ def test_the_excerpts_have_the_first_and_last_calls_and_no_part_of_a_cut_word():
     trace = Trace(sessions=[Session(turns=[Turn(steps=[Step(calls=calls)])])])
     kept = [1, 2, 3, 4, 7, 8, 9, 10, 11]
     assert call_excerpts(trace, None).splitlines() == [
-        f"bash {'login ' * 24}…",
+        f"bash {'login ' * 24}",
         *(f"bash step {n}" for n in kept),
     ]
     assert result_excerpts(trace, "/slot/workspace").splitlines() == [

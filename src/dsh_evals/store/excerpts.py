@@ -2,6 +2,10 @@
 
 import json
 import re
+import sys
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 from dsh_assertions import Trace
 from dsh_assertions.check import shorten
@@ -11,12 +15,15 @@ _LINES_AT_EACH_END = 5
 _LONGEST_CALL = 160
 _LONGEST_RESULT = 240
 _READ_CHARACTERS = 1000
-_CUT_WORD = re.compile(r"(?<![\w+/=.-])[\w+/=.-]+…\Z", re.ASCII)
+_CUT_WORD = re.compile(r"(?<![\w+/=.-])[\w+/=.-]*…\Z", re.ASCII)
 _MARKUP = re.compile(
     r"<(path|type|skill_resources)>[^<]*</\1>|</?(?:content|skill_\w+)\b[^<>]*>"
     r"|\[stderr\]|\(no output\)|\(End of file[^)]*\)"
 )
 """What DSH puts around the results of its own tools."""
+
+Excerpts = Annotated[str, AfterValidator(sys.intern)]
+"""A resume or a regrade reads each grade several times, and the copies then share one text."""
 
 
 def call_excerpts(trace: Trace | None, workspace: str | None) -> str:
@@ -51,5 +58,5 @@ def _excerpts(texts: list[str], workspace: str | None, longest: int) -> str:
     kept = list(dict.fromkeys(texts))
     del kept[_LINES_AT_EACH_END:-_LINES_AT_EACH_END]
     relative = (text.replace(f"{workspace}/", "") if workspace else text for text in kept)
-    lines = (_CUT_WORD.sub("…", shorten(" ".join(text.split()), longest)) for text in relative)
+    lines = (_CUT_WORD.sub("", shorten(" ".join(text.split()), longest)) for text in relative)
     return "\n".join(filter(None, lines))

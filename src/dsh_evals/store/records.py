@@ -20,7 +20,7 @@ from dsh_provider import Attempt
 from dsh_provider.attempt import Replay, Spent
 
 from ..offered import loaded_skills
-from .excerpts import call_excerpts, result_excerpts
+from .excerpts import Excerpts, call_excerpts, result_excerpts
 from .failed_calls import FailedCall, failed_calls
 from .studies import Study
 
@@ -485,9 +485,9 @@ class TrialResult(_OfTrial):
     """The last few errors of each tool, whether or not they failed the trial."""
     changed_files: dict[str, str] = {}
     """The first 20 files that the agent changed, each with `added`, `modified` or `deleted`."""
-    call_excerpts: str = ""
+    call_excerpts: Excerpts = ""
     """The start of the first five and the last five different tool calls, one to a line."""
-    result_excerpts: str = ""
+    result_excerpts: Excerpts = ""
     """The start of the first five and the last five different tool results, one to a line."""
     score: float | None = None
     """The weighted mean of the assertions' scores."""
