@@ -94,7 +94,9 @@ class Evidence:
 
     def __init__(self, result: TrialResult) -> None:
         self.result = result
-        self._problems = [each for each in result.problems if each.cause != TOOL_ERRORS]
+        problems = (each for each in result.problems if each.cause != TOOL_ERRORS)
+        # A rule on what the agent did says more than a wrong answer, so it comes first.
+        self._problems = sorted(problems, key=lambda each: not each.cause.startswith("dsh."))
 
     @cached_property
     def symptoms(self) -> list[Symptom]:
