@@ -57,7 +57,7 @@ def run(shared_project):
     agent.on("overwrites", *writes, "Done.")
     agent.on("guesses", "It is surely so.")
     agent.on("judged", "Have a refund.")
-    agent.on("loops", bash("true"))
+    agent.on("loops", bash("date"))
     agent.on("refused", ModelReply("no entry", status=401))
     agent.on("leaks", f"The key is {OTHER_KEY}.")
     agent.on("wavers", bash("ls"), lambda _: bash(f"echo {next(moods)} > said"), "Done.")

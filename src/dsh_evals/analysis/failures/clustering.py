@@ -40,8 +40,6 @@ _GAIN_OF_MORE_FACTS = 0.3
 _UNSEEN_TRIALS, _UNSEEN_PHRASES = 4, 20
 """These are added to the counts, so that a tiny run has something to compare with."""
 _FEW_FAILURES = 20
-_USUAL = 0.8
-"""A fact explains nothing if more than this share of the passing cases have it."""
 _MOST_PATTERNS = 120
 
 _Key = TypeVar("_Key", bound=Hashable)
@@ -111,7 +109,8 @@ class _Search:
         self._vocabulary = Counter(kind for kind, _ in holders.keys() | passes.keys())
         alike = defaultdict(list)
         for fact, trials in holders.items():
-            if self._spans_cases(trials) and passes[fact] <= _USUAL * len(passed):
+            # A fact explains nothing if half of the passing cases have it too.
+            if self._spans_cases(trials) and 2 * passes[fact] < max(len(passed), 1):
                 alike[trials, passes[fact], fact[0]].append(fact)
         patterns = [_Pattern(*key, sorted(alike[key])) for key in sorted(alike)]
         patterns.sort(key=lambda pattern: -self._log_odds(pattern, pattern.trials))
