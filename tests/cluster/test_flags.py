@@ -113,6 +113,22 @@ def test_a_fixture_travels_once_to_each_node(cluster, project):
         assert size < now - earlier < 1.5 * size
 
 
+def test_a_cwd_that_is_the_project_travels_without_its_private_files(cluster, project):
+    project.write(".env.local", "NOTE=for-the-driver-alone")
+    project.write("app.txt", "the app")
+    project.candidate(cwd=str(project.root))
+    on_disk = []
+
+    def answer(request):
+        on_disk.extend(cluster.worker_of(request).files_with("for-the-driver-alone"))
+        return text_of(request.messages[-1])
+
+    project.agent.on("look", bash("cat app.txt"), answer)
+    project.cases(case("look", contains("the app")))
+    assert project.run("e2e", *on(cluster)).statuses == {"look": "pass"}
+    assert on_disk == []
+
+
 def test_a_dsh_home_travels_without_its_credentials_and_an_mcp_server_runs(cluster, project):
     key, home = "sk-9d2c7e41b0a85f36c1d4", project.root.parent / "home"
     project.write("../home/AGENTS.md", "Rule from the HOME.")

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,7 +12,9 @@ from dsh_evals.cluster.inventory import Relocation, files_of, path_in_copy
 from dsh_evals.cluster.mirror import mirrors_folder, open_mirror, pack
 from dsh_evals.cluster.requirements import Requirements, require_portable
 from dsh_evals.cluster.work import SlotResources, Variables, Work
+from dsh_evals.config.exam import open_lab
 from dsh_evals.config.project import Project
+from dsh_evals.config.secrets import Secrets
 from dsh_evals.errors import RefusalError
 from dsh_evals.running.plan import Planner
 from dsh_evals.running.schedule import PlannedTrial
@@ -44,7 +47,10 @@ def work_of(made, *cases, candidate=None, **variables):
     project = Project(made.root, made.root / "datasets")
     variables = MODELS | {"HOME": str(made.root), "DSH_HOME": "/nowhere"} | variables
     agent = Agent.resolve(Candidate.model_validate(candidate or {}), variables)
-    lab = Lab(variables, protected=project.protected(), keys=agent.keys)
+    no_runs = SimpleNamespace(
+        out=None, resume=None, baseline=None, failed=None, replay=None, run=[]
+    )
+    lab = open_lab(project, no_runs, Secrets(variables, agent.keys, agent.keys))
     return Work(project, lab, [agent], Planner(project, lab).cases(project.cases()))
 
 
@@ -118,6 +124,24 @@ def test_what_is_private_stays_here_even_if_a_script_lies_beside_it_or_links_to_
     assert (".env.example" in files) == (script != "tools/grade.sh")
 
 
+def test_a_fixture_that_holds_the_project_travels_without_what_is_private(project):
+    private = {".env.local", "history/promptfoo.db", "dsh/sessions/a.jsonl"}
+    for path in (*private, "app.py"):
+        project.write(path, "x")
+    variables = {
+        "DSH_HOME": str(project.root / "dsh"),
+        "PROMPTFOO_CONFIG_DIR": str(project.root / "history"),
+    }
+    work = work_of(project, case("a", contains("a"), workspace={"from": ".."}), **variables)
+    assert sent(project, work) & {"app.py", ".env", *private} == {"app.py"}
+
+    chunks = dict(pack(files_of(work), work.lab.keys))
+    with open_mirror("run", chunks, chunks.get) as root:
+        trial = PlannedTrial(work.cases[0], "candidate", work.agents[0], 0)
+        ((copy, digest),) = Relocation(work).spec(trial.spec, root).digests.items()
+        assert Lab({}).fixture(copy).digest == digest
+
+
 def test_a_mirror_is_filled_once_keeps_digests_and_goes_with_its_last_slot(project):
     fixture = project.root / "datasets/_fixtures/used"
     project.write(fixture / "run.sh", "true").chmod(0o755)
@@ -134,7 +158,7 @@ def test_a_mirror_is_filled_once_keeps_digests_and_goes_with_its_last_slot(proje
         with open_mirror("run", chunks, fetch) as again:
             assert (again, fetched) == (root, list(chunks))
         trial = PlannedTrial(work.cases[0], "candidate", work.agents[0], 0)
-        moved = Relocation(work.agents).spec(trial.spec, root)
+        moved = Relocation(work).spec(trial.spec, root)
         assert moved.task.workspace.source == path_in_copy(root, fixture)
         assert moved.digests == {
             path_in_copy(root, fixture): Lab({}).fixture(path_in_copy(root, fixture)).digest
@@ -208,7 +232,7 @@ def test_a_homes_key_for_deepseek_travels_by_reference_and_any_other_stays(proje
     assert "stay here, but for DeepSeek's key" in capsys.readouterr().err
     assert sent(project, work) == {"home/AGENTS.md"}
     trial = PlannedTrial(work.cases[0], "candidate", work.agents[0], 0)
-    spec, variables = Relocation(work.agents).spec(trial.spec, project.root), Variables.of(work)
+    spec, variables = Relocation(work).spec(trial.spec, project.root), Variables.of(work)
     assert key not in spec.model_dump_json()
     there = Agent.from_spec(spec.agent, variables.sent, variables.keys).variables
     assert (there["DEEPSEEK_API_KEY"], there["SETTING"]) == (key, "on")

@@ -4,7 +4,7 @@ A worker has no project. Its copy keeps the layout that the files have on the dr
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,6 @@ from typing import Any
 from pydantic import BaseModel
 
 from dsh_provider import Agent, SetupError, Task, TrialSpec, sandbox_for
-from dsh_provider.dsh.home import private_parts
 from dsh_provider.dsh.needs import (
     home_variables,
     is_installed,
@@ -22,11 +21,9 @@ from dsh_provider.dsh.needs import (
 )
 from dsh_provider.files.fixture import is_run_folder
 from dsh_provider.files.tree import Entry, Placement
-from dsh_provider.sandboxes.jail import git_folders
 from dsh_provider.spec.trial import AgentSpec
 from dsh_provider.workspace.shell_text import files_named_by
 
-from ..config.project import history_folder
 from ..errors import RefusalError
 from .work import Work
 
@@ -105,10 +102,7 @@ def _private_paths(work: Work) -> set[Path]:
 
     They hold secrets or earlier answers. Each is given by its own path and by its target's.
     """
-    project, variables = work.project, work.lab.variables
-    paths = [project.dotenv, *project.other_dotenvs(), project.runs, history_folder(variables)]
-    paths += git_folders(project.root)
-    paths += [part for agent in work.agents if agent.home for part in private_parts(agent.home)]
+    paths = [work.project.dotenv, work.project.runs, *work.lab.exam.private]
     return {each for path in paths for each in (real(path), Path(os.path.realpath(path)))}
 
 
@@ -137,7 +131,7 @@ class _Inventory:
             return
         self._listed.add(folder)
         try:
-            placements = self._work.lab.fixture(given).placements()
+            fixture = self._work.lab.fixture(given)
         except SetupError as error:
             raise RefusalError(
                 f"--cluster has to send {given} to the workers, but {error}. Each script and "
@@ -145,7 +139,7 @@ class _Inventory:
             ) from error
         self._put(folder, Placement("", "folder"))
         left_out: set[Path] = set()
-        for placement in placements:
+        for placement in (fixture.without_private() if keep_links else fixture).placements():
             path = folder / placement.path
             is_users_setting = path.parent == self._users_home and path.name.startswith(".")
             if not keep_links and (
@@ -213,8 +207,13 @@ def path_in_copy(root: Path, path: Path) -> Path:
 class Relocation:
     """Rewrites the paths in trial specs, so that they point to a worker's copy of the files."""
 
-    def __init__(self, agents: Sequence[Agent]) -> None:
-        self._agents = [(each.spec, _portable(each), settings_variables(each)) for each in agents]
+    def __init__(self, work: Work) -> None:
+        self._agents = [(one.spec, _portable(one), settings_variables(one)) for one in work.agents]
+        # A planned digest counts the private files of a folder, but those are not sent.
+        self._digests = {
+            folder: work.lab.fixture(folder).without_private().digest
+            for folder in {folder for case in work.cases for folder in case.digests}
+        }
         self._real = lru_cache(None)(real)
 
     def spec(self, spec: TrialSpec, root: Path) -> TrialSpec:
@@ -229,7 +228,9 @@ class Relocation:
             for name, folder in settings_folders.items()
         }
         with_folders = agent.model_copy(update={"variables": agent.variables | folders})
-        moved: TrialSpec = self._moved(spec.model_copy(update={"agent": with_folders}), root)
+        digests = {folder: self._digests[folder] for folder in spec.digests}
+        to_send = spec.model_copy(update={"agent": with_folders, "digests": digests})
+        moved: TrialSpec = self._moved(to_send, root)
         return moved
 
     def _moved(self, value: Any, root: Path) -> Any:

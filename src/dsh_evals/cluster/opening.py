@@ -45,6 +45,6 @@ def open_cluster(address: str, slots: int, work: Work) -> Iterator[Cluster]:
             private=sorted(lab.exam.private),
             inputs=sorted(map(real, lab.exam.input_folders)),
         )
-        relocation, unsent_keys = Relocation(work.agents), Masker(lab.keys - variables.keys)
+        relocation, unsent_keys = Relocation(work), Masker(lab.keys - variables.keys)
         start_worker = partial(RemoteSlot, resources, setup, variables, relocation, unsent_keys)
         yield Cluster(lab, resources, start_worker)

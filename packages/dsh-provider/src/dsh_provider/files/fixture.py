@@ -95,8 +95,9 @@ class Fixture:
         An unreadable file raises `OSError`.
         """
         files = {path: entry for path, entry in self.entries.items() if not entry.is_folder}
-        self._contents.update({path: self._content(path, entry) for path, entry in files.items()})
-        listed = sorted((path, *content) for path, content in self._contents.items())
+        for path in files.keys() - self._contents.keys():
+            self._contents[path] = self._content(path, files[path])
+        listed = sorted((path, *self._contents[path]) for path in files)
         return hashlib.sha256(json.dumps(listed).encode()).hexdigest()[:16]
 
     @cached_property
