@@ -15,7 +15,7 @@ The loader may not import the checks, so a test compares this list with them.
 """
 OWN_WITH_TURN = ("toolBehavior", "rootMetrics", "files", "check")
 """Those of them that take a `turn`."""
-OLDER_NAMES = OWN_TYPES[:3]
+OLDER_NAMES = ("executionHealth", "toolBehavior", "rootMetrics")
 """Also written as `type: javascript` with `value: file://…/assertions.js:<name>`."""
 
 JUDGED = frozenset(

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from .assertion import CHECK, Assertion, function_rules, lines_of, value_problem
-from .assertion_types import NEEDS_LIST
+from .assertion_types import NEEDS_LIST, OWN_TYPES
 from .document import Place, Row
 from .entries import (
     BadReply,
@@ -35,7 +35,7 @@ from .workspace import Workspace
 HEALTH = "executionHealth"
 REWARD = "harborReward"
 
-_RUN_NO_COMMAND = {HEALTH, "toolBehavior", "rootMetrics", "files", "check", "promptCache"}
+_RUN_NO_COMMAND = set(OWN_TYPES) - {"command"}
 _Section = TypeVar("_Section", bound=BaseModel)
 _MAX_ID_LENGTH = 100
 # Punctuation that tells two descriptions apart, as symbols do: `C#` and `C`.

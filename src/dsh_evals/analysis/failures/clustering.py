@@ -21,7 +21,7 @@ _WEIGHTS = {
     Kind.MISTAKE: 60,
     Kind.ERROR: 10,
     Kind.UNWANTED_CHANGE: 6,
-    Kind.HABIT: 2,
+    Kind.ANSWER_FORM: 2,
     Kind.CHANGE: 1.6,
     # The facts of one kind of phrase share its weight.
     Kind.ERROR_PHRASE: 200,
@@ -54,7 +54,7 @@ class Failure(NamedTuple):
     """The start of the error that explains it when it is read alone. It may be empty."""
 
 
-class Outsiders(NamedTuple):
+class CountsOutside(NamedTuple):
     """Counts the trials outside a group that have one of its facts."""
 
     failed: int
@@ -66,7 +66,7 @@ class Group(NamedTuple):
 
     members: list[int]
     """The positions of its trials."""
-    facts: dict[Fact, Outsiders]
+    facts: dict[Fact, CountsOutside]
     """The facts that they all have, the most telling first."""
 
     @property
@@ -137,7 +137,7 @@ class _Search:
         return Group(
             members=[position for position in range(self._failed) if group >> position & 1],
             facts={
-                fact: Outsiders((pattern.trials & ~group).bit_count(), pattern.passes)
+                fact: CountsOutside((pattern.trials & ~group).bit_count(), pattern.passes)
                 for pattern in shared
                 for fact in pattern.facts
             },
@@ -186,7 +186,7 @@ class _Search:
         odds = _log_choose(self._total, size + outside) - _log_choose(self._total - size, outside)
         odds -= _OUTSIDER_COST * (sqrt(pattern.passes) + sqrt(others))
         odds += log(_WEIGHTS[pattern.kind]) + _GAIN_OF_MORE_FACTS * log(len(pattern.facts))
-        if pattern.kind.is_a_fault and not pattern.passes:
+        if pattern.kind.shows_a_problem and not pattern.passes:
             return odds + size
         # Many failures allow many possible groups. So a group counts by its share of them.
         scale = min(1, _FEW_FAILURES / self._failed)

@@ -16,6 +16,8 @@ from .symptoms import Symptom, known_mistakes, symptom_of, unwanted_paths
 from .words import Words, blanked, has_phrase, phrases
 
 TOOL_ERRORS = "dsh.health.toolErrors"
+_EXPECTS_OUTPUT = ".outputContains"
+"""The end of a rule whose program worked, but printed something else. That output is no error."""
 _RUNS_A_PROGRAM = ("dsh.command.", "dsh.harbor", "dsh.check")
 _LONGEST_LINE = 300
 _NOISE = re.compile(r"\A(?:Error: )?(?:Error executing tool \S+: )?|(?<![\w./])/\S*/workspace/")
@@ -38,7 +40,7 @@ class Kind(int, Enum):
     ERROR = auto()
     """An error that the agent or a check's program met, with its numbers and paths blanked."""
     UNWANTED_CHANGE = auto()
-    HABIT = auto()
+    ANSWER_FORM = auto()
     """The form of the answer, such as a question back or an answer without a call."""
     CHANGE = auto()
     SYMPTOM = auto()
@@ -53,7 +55,7 @@ class Kind(int, Enum):
     ANSWER_PHRASE = auto()
 
     @property
-    def is_a_fault(self) -> bool:
+    def shows_a_problem(self) -> bool:
         """Whether such a fact shows that something went wrong, even in one trial alone."""
         return self <= Kind.UNWANTED_CHANGE
 
@@ -116,7 +118,7 @@ class Evidence:
             Kind.UNWANTED_CHANGE: _changes(
                 result, [p for p in result.changed_files if p in unwanted]
             ),
-            Kind.HABIT: _habits(result),
+            Kind.ANSWER_FORM: _answer_forms(result),
             Kind.CHANGE: _changes(result, list(result.changed_files)),
         }
         return [(kind, sentence) for kind, sentences in found.items() for sentence in sentences]
@@ -126,7 +128,7 @@ class Evidence:
         """The errors that the programs of the trial's checks and the agent's calls gave."""
         errors = []
         for problem, symptom in zip(self._problems, self.symptoms, strict=True):
-            if (output := _output(problem)) and not problem.cause.endswith(".outputContains"):
+            if (output := _output(problem)) and not problem.cause.endswith(_EXPECTS_OUTPUT):
                 errors.append(Line(_OF_AN_ERROR, symptom.sentence, bare_error(error_line(output))))
         for call in self.result.failed_calls:
             name = f"tool {call.tool}" if call.is_tool_error else "agent's command"
@@ -149,7 +151,7 @@ class Evidence:
             if problem.cause.startswith("dsh.") and ".files." in problem.cause:
                 content = problem.text.partition(" holds ")[2].replace("\\n", " ")
                 add("The files contain", content, Kind.PHRASE)
-            elif problem.cause.endswith(".outputContains"):
+            elif problem.cause.endswith(_EXPECTS_OUTPUT):
                 add("The commands' output contains", _output(problem), Kind.PHRASE)
             elif symptom.has_a_reason and not _output(problem):
                 add(symptom.sentence, problem.text, Kind.REASON_PHRASE)
@@ -199,7 +201,7 @@ def _stops(result: TrialResult) -> list[str]:
     return [f"The agent was stopped by {limit}" for limit in limits]
 
 
-def _habits(result: TrialResult) -> Iterator[str]:
+def _answer_forms(result: TrialResult) -> Iterator[str]:
     """Yield a sentence for an answer that only asks, has a fence, is empty or used no tool."""
     answer = result.output.rstrip()
     if answer.endswith(("?", "\uff1f")) and not result.changed_files:

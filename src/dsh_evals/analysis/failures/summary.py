@@ -7,7 +7,7 @@ from operator import itemgetter
 from dsh_assertions.check import shorten
 
 from ...text import plural
-from .clustering import Outsiders
+from .clustering import CountsOutside
 from .evidence import Evidence, Fact, Kind
 from .words import has_letters, quote, template
 
@@ -17,7 +17,7 @@ _LONGEST_QUOTE = 100
 
 
 def summarise(
-    members: Mapping[Evidence, Fact], shared: Mapping[Fact, Outsiders], passes: int
+    members: Mapping[Evidence, Fact], shared: Mapping[Fact, CountsOutside], passes: int
 ) -> str:
     """Return the summary of a group of failed trials.
 
@@ -25,7 +25,7 @@ def summarise(
     the search found in all of them. `passes` is the number of passing cases that it compared.
     """
     (kind, sentence), count = Counter(members.values()).most_common(1)[0]
-    if kind.is_a_fault and count == len(members):
+    if kind.shows_a_problem and count == len(members):
         return sentence
     few = min(map(sum, shared.values()), default=0) + len(members) // 3
     first = next(iter(members))
@@ -33,10 +33,10 @@ def summarise(
     facts = dict.fromkeys([*first.statements, *shared])
     telling = [fact for fact in facts if fact in shared and sum(shared[fact]) <= few]
     telling = sorted((fact for fact in telling if fact[0] != Kind.ERROR), key=itemgetter(0))
-    faults = (text for own, text in telling if own.is_a_fault)
+    faults = (text for own, text in telling if own.shows_a_problem)
     if fault := next(faults, "") or _common_message(members, telling):
         return fault
-    if kind.is_a_fault and 2 * count > len(members):
+    if kind.shows_a_problem and 2 * count > len(members):
         return f"{sentence} (in most of these trials)"
     symptom, is_exact = _common_symptom(members, sentence)
     if is_exact:

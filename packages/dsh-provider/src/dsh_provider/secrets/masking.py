@@ -144,7 +144,7 @@ class Masker:
         text = _replace_after_a_prefix(text, lambda hit: (hit[1] or hit[2] or hit[3]) + MASK)
         return self.replace_assigned(text, _mask_assigned)
 
-    def secrets_in(self, text: str) -> list[str]:
+    def likely_secrets(self, text: str) -> list[str]:
         """List the parts of a text that look like a secret, by their shape or by their name."""
         found = [match[0] for match in _SHAPES.finditer(text)]
         for match in (*_AFTER_A_PREFIX.finditer(text), *self._assigned.finditer(text)):

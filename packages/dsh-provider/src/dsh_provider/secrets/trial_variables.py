@@ -85,7 +85,7 @@ def written_secrets(settings: Iterable[tuple[str, str]], names: Iterable[str]) -
     masker, found = Masker([], names), []
     for name, template in settings:
         value = re.sub(r"\A\$\{[^}:]+(?::-(.*))?\}\Z", r"\1", template).strip()
-        found += masker.secrets_in(value)
+        found += masker.likely_secrets(value)
         is_named = is_secret_name(name) or name.lower().lstrip("-") in names
         if is_named or _WRITTEN_KEY.fullmatch(f"{name}={value}"):
             found.append(value)
