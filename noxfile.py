@@ -122,6 +122,7 @@ def faults(session: nox.Session) -> None:
 def cluster(session: nox.Session) -> None:
     """The long tests on a Ray cluster in network namespaces."""
     install(session, "integration", *EVERYTHING, "--compile-bytecode")
+    session.run("python", "-c", "import ray")  # Without it, every test would be skipped.
     session.run("pytest", "-q", "-s", "tests/cluster", *session.posargs)
 
 
