@@ -12,6 +12,7 @@ from dsh_provider.cache import cache_folder
 from . import (
     cluster,
     failure_groups,
+    hooks,
     importing,
     live_report,
     memory,
@@ -36,6 +37,7 @@ WORKLOADS = {
     "report": report_page.report,
     "live": live_report.live,
     "groups": failure_groups.groups,
+    "hooks": hooks.hooks,
     "cluster": cluster.against_local,
     "memory": memory.memory,
 }

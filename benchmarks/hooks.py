@@ -1,0 +1,61 @@
+"""Measures what the two start-up hooks save, each against the same start without it."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
+
+from dsh_evals.grading.promptfoo.install import JS, ensure_installed
+from dsh_provider.dsh import launch
+from support.bench import open_bench
+
+from .measure import Figure, in_turn, run
+
+_ROUNDS = 5
+_LOCK_ADDON_ROW = "dsh-evals-lock-addon"
+
+
+def hooks(folder: Path) -> Iterator[Figure]:
+    """A hook that saves no time misses its target, and should be deleted."""
+    yield Figure.of_rounds("`resolve_once.cjs`: `promptfoo --version`", *_promptfoo(folder), 1)
+    yield Figure.of_rounds("`lock_addon.mjs`: a runtime's start and one trial", *_runtime(), 1)
+
+
+def _promptfoo(folder: Path) -> list[list[float]]:
+    installation = ensure_installed()
+    variables = {
+        "PATH": os.environ["PATH"],
+        "NODE_COMPILE_CACHE": str(folder / "compiled"),
+        "PROMPTFOO_CONFIG_DIR": str(folder / "history"),
+        "PROMPTFOO_DISABLE_TELEMETRY": "1",
+        "PROMPTFOO_DISABLE_UPDATE": "1",
+    }
+    # The rest of the preload keeps promptfoo from calling its servers, so both starts get it.
+    preload = (JS / "preload.cjs").read_text().replace('require("./resolve_once.cjs");', "")
+    (folder / "preload.cjs").write_text(preload)
+    starts = [
+        partial(run, [*node, str(installation.entry_point), "--version"], folder, variables)
+        for place in (JS, folder)
+        for node in [[str(installation.node), "--require", str(place / "preload.cjs")]]
+    ]
+    in_turn(starts, 1)  # Fills Node's cache of compiled code.
+    return in_turn(starts, _ROUNDS)
+
+
+def _runtime() -> list[list[float]]:
+    own_rows = launch._own_rows
+
+    def rows_without_the_hook(*arguments):
+        return (row for row in own_rows(*arguments) if _LOCK_ADDON_ROW not in str(row))
+
+    with open_bench() as hooked, open_bench() as plain:
+        without_the_hook = patch.object(launch, "_own_rows", rows_without_the_hook)
+        trials = [partial(_fresh_trial, hooked), without_the_hook(partial(_fresh_trial, plain))]
+        in_turn(trials, 1)  # The first start of a lab also checks the runtime.
+        return in_turn(trials, _ROUNDS)
+
+
+def _fresh_trial(bench) -> None:
+    if error := bench.run("Done.", fresh=True).error:
+        raise RuntimeError(error)
