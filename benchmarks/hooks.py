@@ -17,7 +17,7 @@ _LOCK_ADDON_ROW = "dsh-evals-lock-addon"
 
 
 def hooks(folder: Path) -> Iterator[Figure]:
-    """A hook that saves no time misses its target, and should be deleted."""
+    """Time a start with and without each hook. A hook that saves no time misses its target."""
     yield Figure.of_rounds("`resolve_once.cjs`: `promptfoo --version`", *_promptfoo(folder), 1)
     yield Figure.of_rounds("`lock_addon.mjs`: a runtime's start and one trial", *_runtime(), 1)
 
@@ -34,11 +34,12 @@ def _promptfoo(folder: Path) -> list[list[float]]:
     # The rest of the preload keeps promptfoo from calling its servers, so both starts get it.
     preload = (JS / "preload.cjs").read_text().replace('require("./resolve_once.cjs");', "")
     (folder / "preload.cjs").write_text(preload)
-    starts = [
-        partial(run, [*node, str(installation.entry_point), "--version"], folder, variables)
-        for place in (JS, folder)
-        for node in [[str(installation.node), "--require", str(place / "preload.cjs")]]
-    ]
+
+    def start(preload: Path) -> None:
+        command = [installation.node, "--require", preload, installation.entry_point, "--version"]
+        run(list(map(str, command)), folder, variables)
+
+    starts = [partial(start, place / "preload.cjs") for place in (JS, folder)]
     in_turn(starts, 1)  # Fills Node's cache of compiled code.
     return in_turn(starts, _ROUNDS)
 
