@@ -1,16 +1,18 @@
 """Measures what the two start-up hooks save, each against the same start without it."""
 
 import os
+import subprocess
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
+from dsh_evals.grading.promptfoo import cli
 from dsh_evals.grading.promptfoo.install import JS, ensure_installed
 from dsh_provider.dsh import launch
 from support.bench import open_bench
 
-from .measure import Figure, in_turn, run
+from .measure import Figure, in_turn
 
 _ROUNDS = 5
 _LOCK_ADDON_ROW = "dsh-evals-lock-addon"
@@ -23,23 +25,23 @@ def hooks(folder: Path) -> Iterator[Figure]:
 
 
 def _promptfoo(folder: Path) -> list[list[float]]:
-    installation = ensure_installed()
     variables = {
         "PATH": os.environ["PATH"],
         "NODE_COMPILE_CACHE": str(folder / "compiled"),
         "PROMPTFOO_CONFIG_DIR": str(folder / "history"),
-        "PROMPTFOO_DISABLE_TELEMETRY": "1",
-        "PROMPTFOO_DISABLE_UPDATE": "1",
     }
+    promptfoo = cli.Promptfoo(ensure_installed(), variables)
     # The rest of the preload keeps promptfoo from calling its servers, so both starts get it.
     preload = (JS / "preload.cjs").read_text().replace('require("./resolve_once.cjs");', "")
     (folder / "preload.cjs").write_text(preload)
 
-    def start(preload: Path) -> None:
-        command = [installation.node, "--require", preload, installation.entry_point, "--version"]
-        run(list(map(str, command)), folder, variables)
+    def start() -> None:
+        process = promptfoo.start(["--version"], folder, {}, stdout=subprocess.DEVNULL)
+        if process.wait():
+            raise subprocess.CalledProcessError(process.returncode, process.args)
 
-    starts = [partial(start, place / "preload.cjs") for place in (JS, folder)]
+    without_the_hook = patch.object(cli, "JS", folder)
+    starts = [start, without_the_hook(start)]
     in_turn(starts, 1)  # Fills Node's cache of compiled code.
     return in_turn(starts, _ROUNDS)
 
